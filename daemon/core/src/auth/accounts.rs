@@ -1,0 +1,152 @@
+//! Changes to users and tokens, made in the writer.
+
+use super::sql::{self, TokenRecord, UserRecord};
+use super::{ADMIN, Auth, check_name, secrets};
+use crate::config::nearest;
+use crate::store::{Keeper, Unit, Writer};
+use crate::{Error, Refusal, RefusalKind, StoreError};
+use async_trait::async_trait;
+
+const MAX_TOKENS: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 256;
+
+/// What to change about a user. `None` leaves a field alone, and `Some(None)` clears it.
+#[derive(Default)]
+pub(crate) struct UserChange {
+    pub password_hash: Option<Option<String>>,
+    pub email: Option<Option<String>>,
+    pub roles: Option<Vec<String>>,
+    pub must_be_new: bool,
+    pub must_exist: bool,
+}
+
+pub(crate) struct Accounts(pub Auth);
+
+#[async_trait]
+impl Keeper for Accounts {
+    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let records = sql::all_users(&mut unit.db).await?;
+        self.0.change(|directory| directory.replace_all(records));
+        Ok(())
+    }
+}
+
+impl Accounts {
+    /// Returns the user, and whether they are new.
+    pub async fn put_user(&self, unit: &mut Unit, name: &str, change: UserChange) -> Result<(UserRecord, bool), Error> {
+        check_name(name, "user")?;
+        let (mut user, new) = match sql::user(&mut unit.db, name).await? {
+            Some(_) if change.must_be_new => return Err(Refusal::conflict(format!("the user {name:?} exists")).into()),
+            Some(user) => (user, false),
+            None if change.must_exist => return Err(no_such_user(name).into()),
+            None => (UserRecord { name: name.into(), created_at: unit.now(), ..UserRecord::default() }, true),
+        };
+        if let Some(mut roles) = change.roles {
+            roles.sort();
+            roles.dedup();
+            roles.iter().try_for_each(|role| self.check_role(role))?;
+            if !roles.iter().any(|role| role == ADMIN) {
+                check_not_last_admin(unit, &user).await?;
+            }
+            user.roles = roles;
+        }
+        if let Some(email) = change.email {
+            email.as_deref().map(check_email).transpose()?;
+            user.email = email;
+        }
+        user.password_hash = change.password_hash.unwrap_or(user.password_hash);
+        if new {
+            user.id = unit.next_id();
+        }
+        sql::save_user(&mut unit.db, &user).await?;
+        self.show_after_commit(unit, user.clone());
+        Ok((user, new))
+    }
+
+    pub async fn remove_user(writer: &mut Writer, name: &str) -> Result<(), Error> {
+        let (accounts, unit) = writer.keeper::<Accounts>();
+        let user = existing(unit, name).await?;
+        check_not_last_admin(unit, &user).await?;
+        sql::delete_user(&mut unit.db, user.id).await?;
+        let auth = accounts.0.clone();
+        unit.after_commit(move || auth.change(|directory| directory.remove(&user.name)));
+        Ok(writer.erase_user(user.id).await?)
+    }
+
+    /// Returns the token's record and the token itself, which is stored nowhere.
+    pub async fn add_token(
+        &self,
+        unit: &mut Unit,
+        name: &str,
+        label: Option<String>,
+    ) -> Result<(TokenRecord, String), Error> {
+        label.as_deref().map(|label| check_text(label, "a label")).transpose()?;
+        let mut user = existing(unit, name).await?;
+        if user.tokens.len() >= MAX_TOKENS {
+            return Err(Refusal::new(RefusalKind::Full, format!("a user has at most {MAX_TOKENS} tokens")).into());
+        }
+        let secret = secrets::new_token();
+        let digest = secrets::token_digest(secret.as_bytes());
+        let token = TokenRecord { id: unit.next_id(), label, created_at: unit.now(), digest };
+        sql::add_token(&mut unit.db, user.id, &token).await?;
+        user.tokens.push(token.clone());
+        self.show_after_commit(unit, user);
+        Ok((token, secret))
+    }
+
+    pub async fn revoke_token(&self, unit: &mut Unit, name: &str, id: i64) -> Result<(), Error> {
+        let mut user = existing(unit, name).await?;
+        let index = user.tokens.iter().position(|token| token.id == id);
+        user.tokens.remove(index.ok_or_else(|| Refusal::not_found(format!("the user {name:?} has no token {id}")))?);
+        sql::delete_token(&mut unit.db, id).await?;
+        self.show_after_commit(unit, user);
+        Ok(())
+    }
+
+    fn show_after_commit(&self, unit: &mut Unit, user: UserRecord) {
+        let auth = self.0.clone();
+        unit.after_commit(move || auth.change(|directory| directory.put(user)));
+    }
+
+    fn check_role(&self, role: &str) -> Result<(), Refusal> {
+        let names = self.0.role_names();
+        if names.iter().any(|name| name == role) {
+            return Ok(());
+        }
+        let hint = nearest(role, names.iter().map(String::as_str));
+        Err(Refusal::invalid(format!("there is no role {role:?}{hint}")))
+    }
+}
+
+pub fn no_such_user(name: &str) -> Refusal {
+    Refusal::not_found(format!("there is no user {name:?}"))
+}
+
+async fn existing(unit: &mut Unit, name: &str) -> Result<UserRecord, Error> {
+    check_name(name, "user")?;
+    Ok(sql::user(&mut unit.db, name).await?.ok_or_else(|| no_such_user(name))?)
+}
+
+async fn check_not_last_admin(unit: &mut Unit, user: &UserRecord) -> Result<(), Error> {
+    if user.roles.iter().any(|role| role == ADMIN) && !sql::has_other_admin(&mut unit.db, user.id).await? {
+        return Err(Refusal::conflict(format!("{:?} is the only admin; make another one first", user.name)).into());
+    }
+    Ok(())
+}
+
+fn check_text(text: &str, what: &str) -> Result<(), Refusal> {
+    if text.len() > MAX_TEXT_BYTES || text.contains(char::is_control) {
+        return Err(Refusal::invalid(format!("{what} has at most {MAX_TEXT_BYTES} bytes and no control characters")));
+    }
+    Ok(())
+}
+
+fn check_email(email: &str) -> Result<(), Refusal> {
+    check_text(email, "an email address")?;
+    match email.rsplit_once('@') {
+        Some((local, domain)) if !local.is_empty() && !domain.is_empty() && !email.contains([' ', '<', '>', ',']) => {
+            Ok(())
+        }
+        _ => Err(Refusal::invalid(format!("{email:?} is not an email address such as ana@example.org"))),
+    }
+}

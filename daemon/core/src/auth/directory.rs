@@ -1,0 +1,102 @@
+//! The users in memory, as last committed.
+
+use super::principal::{ANONYMOUS_ID, Credential, User};
+use super::roles::{ANONYMOUS, Rights, Roles};
+use super::secrets::Digest;
+use super::sql::UserRecord;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(super) struct Password {
+    pub hash: String,
+    pub credential: Arc<Credential>,
+    /// The fingerprint of the right password, once somebody has given it.
+    pub known: Mutex<Option<Digest>>,
+}
+
+pub(super) struct Account {
+    pub user: Arc<User>,
+    pub record: UserRecord,
+    pub password: Option<Arc<Password>>,
+}
+
+pub(super) struct Directory {
+    pub roles: Roles,
+    pub anonymous: Arc<User>,
+    pub accounts: BTreeMap<String, Account>,
+    pub by_id: HashMap<i64, Arc<User>>,
+    pub tokens: HashMap<Digest, (Arc<User>, Arc<Credential>)>,
+    /// Users with the same roles share their rights.
+    rights: HashMap<Vec<String>, Arc<Rights>>,
+}
+
+impl Directory {
+    pub fn new(roles: Roles) -> Self {
+        let (accounts, by_id, tokens, rights) = Default::default();
+        let mut directory =
+            Directory { roles, anonymous: User::new(ANONYMOUS_ID, ""), accounts, by_id, tokens, rights };
+        directory.by_id.insert(ANONYMOUS_ID, directory.anonymous.clone());
+        directory.apply_roles();
+        directory
+    }
+
+    /// Gives every user the rights that the roles now stand for.
+    pub fn apply_roles(&mut self) {
+        self.rights.clear();
+        self.anonymous.rights.store(Arc::new(self.roles.rights(&[ANONYMOUS.into()])));
+        self.anonymous.existence.set_revoked(self.roles.get(ANONYMOUS).is_none());
+        for account in self.accounts.values() {
+            grant(&mut self.rights, &self.roles, account);
+        }
+    }
+
+    /// Takes in a new or changed user, and revokes the logins that rested on what is gone.
+    pub fn put(&mut self, record: UserRecord) {
+        if self.accounts.get(&record.name).is_some_and(|account| account.user.id != record.id) {
+            self.remove(&record.name);
+        }
+        let user = self.by_id.entry(record.id).or_insert_with(|| User::new(record.id, &record.name)).clone();
+        let account = self.accounts.entry(record.name.clone());
+        let account = account.or_insert_with(|| Account { user, record: UserRecord::default(), password: None });
+
+        let kept: HashSet<_> = record.tokens.iter().map(|token| token.digest).collect();
+        for gone in account.record.tokens.iter().filter(|token| !kept.contains(&token.digest)) {
+            self.tokens.remove(&gone.digest).inspect(|(_, credential)| credential.set_revoked(true));
+        }
+        for digest in kept {
+            self.tokens.entry(digest).or_insert_with(|| (account.user.clone(), Arc::default()));
+        }
+        if account.record.password_hash != record.password_hash {
+            account.password.take().inspect(|old| old.credential.set_revoked(true));
+            account.password = record.password_hash.clone().map(|hash| {
+                Arc::new(Password { hash, credential: Arc::new(Credential::for_password()), known: Mutex::default() })
+            });
+        }
+        account.record = record;
+        grant(&mut self.rights, &self.roles, account);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        let Some(account) = self.accounts.remove(name) else { return };
+        account.user.existence.set_revoked(true);
+        self.by_id.remove(&account.user.id);
+        for token in &account.record.tokens {
+            self.tokens.remove(&token.digest);
+        }
+    }
+
+    /// Makes the directory hold exactly these users.
+    pub fn replace_all(&mut self, records: Vec<UserRecord>) {
+        let names: HashSet<_> = records.iter().map(|record| &record.name).collect();
+        let gone: Vec<_> = self.accounts.keys().filter(|name| !names.contains(name)).cloned().collect();
+        gone.iter().for_each(|name| self.remove(name));
+        records.into_iter().for_each(|record| self.put(record));
+    }
+}
+
+fn grant(shared: &mut HashMap<Vec<String>, Arc<Rights>>, roles: &Roles, account: &Account) {
+    let names = &account.record.roles;
+    account.user.rights.store(shared.entry(names.clone()).or_insert_with(|| Arc::new(roles.rights(names))).clone());
+}

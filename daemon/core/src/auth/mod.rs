@@ -1,0 +1,204 @@
+//! Users, tokens and roles: one set of logins and rights for every protocol.
+
+mod accounts;
+mod directory;
+mod pattern;
+mod principal;
+mod roles;
+mod secrets;
+mod sql;
+mod throttle;
+
+pub use accounts::no_such_user;
+pub(crate) use accounts::{Accounts, UserChange};
+pub use principal::{ANONYMOUS_ID, Principal, User, check_name};
+pub(crate) use roles::Roles;
+pub use roles::{ADMIN, ANONYMOUS, Action, Grant, Reach, Role};
+pub use secrets::{loggable, random_bytes};
+pub(crate) use sql::{TokenRecord, UserRecord};
+
+use crate::listen::Peer;
+use directory::Directory;
+use parking_lot::RwLock;
+use secrets::Hasher;
+use std::ops::Bound;
+use std::sync::Arc;
+use throttle::{Throttle, Verdict};
+use tokio::sync::watch;
+
+/// Why a login failed. The text is for the log; a client learns less, from [`LoginError::for_client`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    #[error("a login is required")]
+    Required,
+    #[error("there is no such user")]
+    UnknownUser,
+    #[error("the password or token is wrong")]
+    Wrong,
+    #[error("the token belongs to another user")]
+    OthersToken,
+    #[error("too many failed logins for this user from this address")]
+    Throttled,
+}
+
+impl LoginError {
+    pub fn for_client(self) -> &'static str {
+        match self {
+            LoginError::Required => "a login is required: a user name with a password, or a token",
+            LoginError::Throttled => "too many failed logins; check the password, and try again in a moment",
+            _ => "the user name, password or token is wrong",
+        }
+    }
+}
+
+/// A handle to the users.
+#[derive(Clone)]
+pub struct Auth(Arc<Shared>);
+
+struct Shared {
+    directory: RwLock<Directory>,
+    hasher: Hasher,
+    throttle: Throttle,
+    changed: watch::Sender<()>,
+}
+
+impl Auth {
+    pub(crate) fn new(roles: Roles) -> Self {
+        Auth(Arc::new(Shared {
+            directory: RwLock::new(Directory::new(roles)),
+            hasher: Hasher::new(),
+            throttle: Throttle::default(),
+            changed: watch::Sender::new(()),
+        }))
+    }
+
+    /// Logs in with a password or a token. With a token, the name may be empty.
+    pub async fn login(&self, name: &str, secret: &[u8], peer: &Peer) -> Result<Principal, LoginError> {
+        if let Ok(principal) = self.login_with_token(secret) {
+            return if name.is_empty() || principal.user.name == name {
+                Ok(principal)
+            } else {
+                Err(LoginError::OthersToken)
+            };
+        }
+        let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
+        let Some((user, password)) = account else {
+            // Where anybody gets in, there is no refusal to disguise.
+            if self.anonymous(peer).is_err() {
+                self.0.hasher.pretend().await;
+            }
+            return Err(LoginError::UnknownUser);
+        };
+        let (hasher, from) = (&self.0.hasher, peer.address.ip());
+        let fingerprint = hasher.fingerprint(password.as_ref().map_or("", |password| &password.hash), secret);
+        let check = async {
+            let Some(password) = &password else {
+                hasher.pretend().await;
+                return Some(false);
+            };
+            if *password.known.lock() == Some(fingerprint) {
+                return Some(true);
+            }
+            let right = hasher.verify(password.hash.clone(), secret.to_vec(), from).await?;
+            if right {
+                *password.known.lock() = Some(fingerprint);
+            }
+            Some(right)
+        };
+        let verdict = self.0.throttle.attempt((from, user.id), fingerprint, check).await;
+        let principal = Principal { user, client: "".into(), credential: password.map(|p| p.credential.clone()) };
+        match verdict {
+            Verdict::Right if principal.is_valid() => Ok(principal),
+            Verdict::Right | Verdict::Wrong => Err(LoginError::Wrong),
+            Verdict::Throttled => Err(LoginError::Throttled),
+        }
+    }
+
+    pub fn login_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {
+        if !token.starts_with(secrets::TOKEN_PREFIX.as_bytes()) {
+            return Err(LoginError::Wrong);
+        }
+        let found = self.0.directory.read().tokens.get(&secrets::token_digest(token)).cloned();
+        let (user, credential) = found.ok_or(LoginError::Wrong)?;
+        Ok(Principal { user, client: "".into(), credential: Some(credential) })
+    }
+
+    /// The rights of a client without a login, if its listener lets such clients in.
+    pub fn anonymous(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        let directory = self.0.directory.read();
+        let open = directory.roles.get(ANONYMOUS).and_then(|role| role.listeners.as_ref());
+        match peer.may_be_anonymous && open.is_some_and(|listeners| listeners.0.contains(&peer.listener)) {
+            true => Ok(Principal::standing(directory.anonymous.clone(), "")),
+            false => Err(LoginError::Required),
+        }
+    }
+
+    /// Whether a login made earlier would still be let in.
+    pub fn still_admits(&self, principal: &Principal, peer: &Peer) -> bool {
+        principal.is_valid() && (!principal.is_anonymous() || self.anonymous(peer).is_ok())
+    }
+
+    /// Fires after any change to users, tokens or roles, so that open connections can be checked again.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changed.subscribe()
+    }
+
+    pub fn user_by_id(&self, id: i64) -> Option<Arc<User>> {
+        self.0.directory.read().by_id.get(&id).cloned()
+    }
+
+    pub fn user_by_name(&self, name: &str) -> Option<Arc<User>> {
+        self.0.directory.read().accounts.get(name).map(|account| account.user.clone())
+    }
+
+    pub(crate) fn record(&self, name: &str) -> Option<UserRecord> {
+        self.0.directory.read().accounts.get(name).map(|account| account.record.clone())
+    }
+
+    /// Users in the order of their names.
+    pub(crate) fn records(&self, after: &str, limit: usize) -> Vec<UserRecord> {
+        let directory = self.0.directory.read();
+        let accounts = directory.accounts.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        accounts.take(limit).map(|(_, account)| account.record.clone()).collect()
+    }
+
+    /// Tokens in the order of their ids, each with its user's name.
+    pub(crate) fn tokens(&self, after: i64, limit: usize) -> Vec<(String, TokenRecord)> {
+        let directory = self.0.directory.read();
+        let all =
+            directory.accounts.iter().flat_map(|(name, account)| account.record.tokens.iter().map(move |t| (name, t)));
+        let mut tokens = Vec::from_iter(all.filter(|(_, token)| token.id > after));
+        tokens.sort_unstable_by_key(|(_, token)| token.id);
+        tokens.into_iter().take(limit).map(|(name, token)| (name.clone(), token.clone())).collect()
+    }
+
+    pub(crate) fn user_count(&self) -> usize {
+        self.0.directory.read().accounts.len()
+    }
+
+    pub(crate) fn role_names(&self) -> Vec<String> {
+        self.0.directory.read().roles.names().map(str::to_owned).collect()
+    }
+
+    /// Keeps the hash of an unchanged password, so that a script which sets it again disconnects nobody.
+    pub(crate) async fn hash_password(&self, name: &str, password: String, peer: &Peer) -> Option<String> {
+        if let Some(hash) = self.record(name).and_then(|record| record.password_hash)
+            && self.0.hasher.verify(hash.clone(), password.clone().into(), peer.address.ip()).await?
+        {
+            return Some(hash);
+        }
+        self.0.hasher.hash(password).await
+    }
+
+    pub(crate) fn set_roles(&self, roles: Roles) {
+        self.change(|directory| {
+            directory.roles = roles;
+            directory.apply_roles();
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Directory)) {
+        change(&mut self.0.directory.write());
+        self.0.changed.send_replace(());
+    }
+}

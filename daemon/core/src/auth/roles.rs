@@ -1,0 +1,114 @@
+//! Roles, and the rights that a user has through them.
+
+use super::pattern::{Names, Pattern, TopicSet};
+use crate::config::Addresses;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+pub const ADMIN: &str = "admin";
+pub const ANONYMOUS: &str = "anonymous";
+const BUILT_IN: [&str; 5] = [ADMIN, "device", "worker", "ntfy", "member"];
+const CORE_GRANTS: &[Grant] = &[Grant { role: "device", publish: &["#"], subscribe: &["#"] }];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Publish,
+    Subscribe,
+    Manage,
+}
+
+/// What a module adds to a built-in role.
+#[derive(Clone, Copy)]
+pub struct Grant {
+    pub role: &'static str,
+    pub publish: &'static [&'static str],
+    pub subscribe: &'static [&'static str],
+}
+
+/// A `[roles.NAME]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Role {
+    publish: Vec<Pattern>,
+    subscribe: Vec<Pattern>,
+    manage: Vec<Pattern>,
+    deny: Vec<Pattern>,
+    /// Where clients without a login get in. Only the role `anonymous` has it.
+    pub listeners: Option<Addresses>,
+}
+
+pub(crate) struct Roles(BTreeMap<String, Role>);
+
+impl Roles {
+    /// A configured role takes the place of a built-in one of the same name.
+    pub fn new(configured: &BTreeMap<String, Role>, module_grants: &[Grant]) -> Self {
+        let mut roles: BTreeMap<_, _> = BUILT_IN.map(|name| (name.to_owned(), Role::default())).into();
+        let parse = |text: &&str| Pattern::try_from(text.to_string()).expect("built-in grants are well formed");
+        for grant in CORE_GRANTS.iter().chain(module_grants) {
+            let role = roles.entry(grant.role.into()).or_default();
+            role.publish.extend(grant.publish.iter().map(parse));
+            role.subscribe.extend(grant.subscribe.iter().map(parse));
+        }
+        roles.extend(configured.clone());
+        Roles(roles)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Role> {
+        self.0.get(name)
+    }
+
+    /// A name that is no longer a role grants nothing.
+    pub(super) fn rights(&self, names: &[String]) -> Rights {
+        let roles = || names.iter().filter_map(|name| self.0.get(name));
+        let all = |list: fn(&Role) -> &Vec<Pattern>| roles().flat_map(list).cloned().collect();
+        Rights {
+            admin: names.iter().any(|name| name == ADMIN),
+            grants: [all(|role| &role.publish), all(|role| &role.subscribe), all(|role| &role.manage)],
+            deny: all(|role| &role.deny),
+        }
+    }
+}
+
+/// How much of a filter somebody may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Some,
+    /// No grant meets it.
+    None,
+    /// Grants meet it, but `deny` takes all of that away.
+    Denied,
+}
+
+#[derive(Default)]
+pub(super) struct Rights {
+    pub admin: bool,
+    /// By [`Action`].
+    grants: [Vec<Pattern>; 3],
+    deny: Vec<Pattern>,
+}
+
+impl Rights {
+    #[inline]
+    pub fn allow(&self, action: Action, topic: &str, names: Names<'_>) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(topic, names));
+        (self.admin || any(&self.grants[action as usize])) && !any(&self.deny)
+    }
+
+    pub fn reach(&self, action: Action, filter: &str, names: Names<'_>) -> Reach {
+        let wanted = TopicSet::of_filter(filter);
+        let granted: Vec<_> = match self.admin {
+            true => vec![wanted],
+            false => self.grants[action as usize].iter().filter_map(|g| g.topics(names)?.intersect(&wanted)).collect(),
+        };
+        let denied = |set: &TopicSet| self.deny.iter().any(|deny| deny.topics(names).is_some_and(|d| d.covers(set)));
+        match granted.iter().all(denied) {
+            true if granted.is_empty() => Reach::None,
+            true => Reach::Denied,
+            false => Reach::Some,
+        }
+    }
+}

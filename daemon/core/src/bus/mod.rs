@@ -1,0 +1,67 @@
+//! The bus: who gets a message, and which way it takes.
+
+mod allowance;
+mod courier;
+mod filter_map;
+mod message;
+mod owner;
+pub mod properties;
+mod routes;
+
+pub use allowance::{Allowance, Budget};
+pub use courier::{Courier, Way};
+pub use filter_map::{Entry, FilterMap, Matched, Matches, Options};
+pub use message::{Envelope, MAX_HOPS, Message, Qos};
+pub use owner::{Ask, Feed, Owner, Served};
+pub use routes::{Interest, Routes, Subscriber};
+
+use crate::auth::Principal;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+/// Statistics. Only the daemon publishes there.
+pub const STATISTICS_PREFIX: &str = "$SYS";
+/// What happens in the daemon. Only the daemon publishes there.
+pub const EVENTS_PREFIX: &str = "$events";
+
+/// A handle to the bus.
+#[derive(Clone, Default)]
+pub struct Bus(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    routes: RwLock<Routes>,
+    last_key: AtomicI64,
+}
+
+impl Bus {
+    /// The routing table, to publish with. Hold it for all that one read brought, never across a wait,
+    /// and do not ask for it again while holding it.
+    pub fn routes(&self) -> RwLockReadGuard<'_, Routes> {
+        self.0.routes.read()
+    }
+
+    pub(crate) fn routes_mut(&self) -> RwLockWriteGuard<'_, Routes> {
+        self.0.routes.write()
+    }
+
+    /// A key for a new subscriber.
+    pub fn new_key(&self) -> i64 {
+        self.0.last_key.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Adds or replaces a live subscription. The filter must have passed [`Routes::check_subscribe`].
+    pub fn subscribe(&self, filter: &str, key: i64, options: Options, subscriber: Arc<dyn Subscriber>) {
+        self.routes_mut().live.insert(filter, Entry { key, options, value: subscriber });
+    }
+
+    pub fn unsubscribe(&self, filter: &str, key: i64) {
+        self.routes_mut().live.remove(filter, key);
+    }
+
+    /// Hands one message to its live subscribers, with no check of the sender's rights and nothing stored.
+    pub fn deliver(&self, sender: Option<&Principal>, message: Message<'_>) {
+        Courier::new(&self.routes(), sender).deliver_now(message);
+    }
+}

@@ -1,0 +1,106 @@
+//! The routing table: live subscribers, the owners of `$` prefixes, and what keepers want.
+
+use super::{FilterMap, Matched, Message, Owner};
+use crate::auth::{Action, Principal};
+use crate::{Refusal, topic};
+use std::any::TypeId;
+use std::sync::Arc;
+
+/// Takes live messages, on the publisher's task.
+pub trait Subscriber: Send + Sync {
+    /// Whose rights apply. `None` for a subscriber that checks rights itself.
+    fn principal(&self) -> Option<&Principal>;
+
+    /// Copies out a run of messages that share a topic. It must not wait, nor call the bus.
+    fn deliver(&self, messages: &[Message<'_>], matched: &Matched);
+}
+
+/// Tells publishers, outside the writer, which messages a keeper wants.
+pub trait Interest: Send + Sync {
+    /// The answer may depend on the topic, the QoS and the retain flag only. It must not wait, nor call the bus.
+    fn keeps(&self, message: &Message<'_>) -> bool;
+}
+
+struct Prefix {
+    name: &'static str,
+    owner: Arc<dyn Owner>,
+    keeper: TypeId,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    pub(super) live: FilterMap<Arc<dyn Subscriber>>,
+    prefixes: Vec<Prefix>,
+    interests: Vec<Arc<dyn Interest>>,
+}
+
+impl Routes {
+    pub(crate) fn add_owner(&mut self, name: &'static str, owner: Arc<dyn Owner>, keeper: TypeId) {
+        assert!(!topic::is_plain(name) && self.prefix(name).is_none(), "{name} cannot be owned");
+        self.prefixes.push(Prefix { name, owner, keeper });
+    }
+
+    pub(crate) fn add_interest(&mut self, interest: Arc<dyn Interest>) {
+        self.interests.push(interest);
+    }
+
+    fn prefix(&self, topic: &str) -> Option<&Prefix> {
+        if topic::is_plain(topic) {
+            return None;
+        }
+        let (first, _) = topic::split_level(topic);
+        self.prefixes.iter().find(|prefix| prefix.name == first)
+    }
+
+    /// The owner of the prefix that a topic or filter is under.
+    pub fn owner_of(&self, topic: &str) -> Option<Arc<dyn Owner>> {
+        self.prefix(topic).map(|prefix| prefix.owner.clone())
+    }
+
+    pub(crate) fn keeper_of(&self, topic: &str) -> Option<TypeId> {
+        self.prefix(topic).map(|prefix| prefix.keeper)
+    }
+
+    /// Whether the reader's roles, and the topic's owner if it has one, let them read it.
+    pub fn may_read(&self, reader: &Principal, topic: &str) -> bool {
+        reader.may(Action::Subscribe, topic) && self.prefix(topic).is_none_or(|p| p.owner.may_read(reader, topic))
+    }
+
+    pub fn has_live_subscriber(&self, topic: &str) -> bool {
+        self.live.any(topic, |_| true)
+    }
+
+    pub fn check_publish(&self, sender: Option<&Principal>, message: &Message<'_>) -> Result<(), Refusal> {
+        let topic = message.topic;
+        topic::check_name(topic)?;
+        if let Some(sender) = sender {
+            sender.check(Action::Publish, topic)?;
+        }
+        if topic::is_plain(topic) {
+            return if message.retain { topic::check_storable(topic, "a retained topic") } else { Ok(()) };
+        }
+        match self.prefix(topic) {
+            None => {
+                Err(Refusal::forbidden(format!("no module takes messages under {:?}", topic::split_level(topic).0)))
+            }
+            Some(_) if message.retain => Err(Refusal::invalid("a message under a $ prefix cannot be retained")),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Refuses a filter that is malformed or can match nothing that the reader may read.
+    pub fn check_subscribe(reader: &Principal, filter: &str) -> Result<(), Refusal> {
+        topic::check_filter(filter)?;
+        reader.check_reach(Action::Subscribe, filter)
+    }
+
+    /// Whether somebody keeps this message on a plain topic.
+    pub(super) fn is_kept(&self, message: &Message<'_>) -> bool {
+        message.retain || self.interests.iter().any(|interest| interest.keeps(message))
+    }
+
+    /// Whether storing the message needs space. Clearing a retained value frees some, so it is always let through.
+    pub(crate) fn takes_room(&self, message: &Message<'_>) -> bool {
+        !(message.retain && message.payload.is_empty()) && self.is_kept(message)
+    }
+}

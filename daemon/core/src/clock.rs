@@ -1,0 +1,26 @@
+//! Wall-clock time as it is stored: milliseconds since 1970.
+
+use std::time::Duration;
+
+pub type Millis = i64;
+
+pub fn now() -> Millis {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+pub fn after(time: Millis, delay: Duration) -> Millis {
+    time.saturating_add(delay.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+pub fn after_seconds(time: Millis, seconds: u32) -> Millis {
+    after(time, Duration::from_secs(seconds.into()))
+}
+
+/// How long it is until `time`; zero if that has passed.
+pub fn until(time: Millis) -> Duration {
+    Duration::from_millis(time.saturating_sub(now()).max(0).unsigned_abs())
+}
+
+pub fn rfc3339(time: Millis) -> String {
+    format!("{:.3}", jiff::Timestamp::from_millisecond(time).unwrap_or(jiff::Timestamp::MAX))
+}

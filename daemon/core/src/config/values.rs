@@ -1,0 +1,152 @@
+//! The kinds of value that the configuration is made of.
+
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+/// A duration such as `"30s"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+/// The longest duration. It keeps every sum of a time and a duration in range.
+const MAX_SPAN: Duration = Duration::from_secs(u32::MAX as u64);
+
+impl Span {
+    pub const fn from_secs(seconds: u64) -> Self {
+        Span(Duration::from_secs(seconds))
+    }
+
+    pub fn seconds(self) -> u32 {
+        self.0.as_secs() as u32
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Lower case, because `5M` would otherwise be five months.
+        let parse = |text: &str| match humantime::parse_duration(&text.trim().to_lowercase()) {
+            Ok(duration) if duration > MAX_SPAN => Err("it is longer than 136 years".into()),
+            result => result.map(Span).map_err(|error| error.to_string()),
+        };
+        deserializer
+            .deserialize_str(Text { expected: "a duration in quotes, such as \"30s\", \"5m\" or \"7d\"", parse })
+    }
+}
+
+/// A number of bytes such as `"16MiB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl Size {
+    pub const fn mib(count: u64) -> Self {
+        Size(count << 20)
+    }
+
+    pub fn bytes(self) -> usize {
+        self.0.try_into().unwrap_or(usize::MAX)
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| match text.trim().parse::<bytesize::ByteSize>()?.as_u64() {
+            0 => Err("it must be more than zero".into()),
+            bytes => Ok(Size(bytes)),
+        };
+        deserializer.deserialize_str(Text { expected: "a size in quotes, such as \"64KiB\" or \"16MiB\"", parse })
+    }
+}
+
+/// One address or a list of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Addresses(pub Vec<SocketAddr>);
+
+impl Addresses {
+    pub fn loopback(port: u16) -> Self {
+        Addresses(vec![([127, 0, 0, 1], port).into()])
+    }
+}
+
+struct Address(SocketAddr);
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| {
+            if let Some((scheme, _)) = text.split_once("://") {
+                return Err(format!("{scheme}:// is not supported"));
+            }
+            // `localhost` has two addresses, and most clients try the IPv4 one.
+            let found =
+                text.trim().to_socket_addrs().map_err(|error| error.to_string())?.min_by_key(SocketAddr::is_ipv6);
+            found.map(Address).ok_or_else(|| "the name has no address".to_owned())
+        };
+        deserializer.deserialize_str(Text { expected: "an address with a port, such as \"127.0.0.1:1883\"", parse })
+    }
+}
+
+impl<'de> Deserialize<'de> for Addresses {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Vec<Address>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("an address in quotes, such as \"127.0.0.1:1883\", or a list of them")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(vec![Address::deserialize(de::value::StrDeserializer::new(text))?])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
+            }
+        }
+        Ok(Addresses(deserializer.deserialize_any(OneOrMany)?.into_iter().map(|address| address.0).collect()))
+    }
+}
+
+/// A string that `parse` turns into a value; any other input is told what was expected.
+pub(super) struct Text<F> {
+    pub expected: &'static str,
+    pub parse: F,
+}
+
+impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for Text<F> {
+    type Value = T;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.expected)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        (self.parse)(text)
+            .map_err(|cause| E::custom(format!("bad value {text:?} ({cause}); expected {}", self.expected)))
+    }
+}
+
+/// An `http` or `https` URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WebAddress {
+    /// Scheme, host and port, as a browser sends them in `Origin`.
+    pub origin: String,
+    /// Without a slash at its end.
+    pub path: String,
+}
+
+impl<'de> Deserialize<'de> for WebAddress {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| {
+            let url = text.trim().parse::<axum::http::Uri>().map_err(|error| error.to_string())?;
+            let (Some(scheme @ ("http" | "https")), Some(host)) = (url.scheme_str(), url.host()) else {
+                return Err("it must start with http:// or https://".into());
+            };
+            let port = url.port_u16().filter(|&port| port != if scheme == "http" { 80 } else { 443 });
+            let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+            let origin = format!("{scheme}://{}{port}", host.to_lowercase());
+            Ok(WebAddress { origin, path: url.path().trim_end_matches('/').into() })
+        };
+        deserializer.deserialize_str(Text { expected: "a URL such as \"https://messaging.example.org\"", parse })
+    }
+}

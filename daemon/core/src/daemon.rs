@@ -1,0 +1,124 @@
+//! Starting and stopping the whole.
+
+use crate::auth::{ADMIN, Accounts, Auth, UserChange};
+use crate::bus::{Budget, Bus};
+use crate::config::{HTTP, Plan, Port};
+use crate::data_dir::{self, DataDir};
+use crate::listen::Listener;
+use crate::module::Built;
+use crate::retained::Retained;
+use crate::store::{self, IdempotencyKeys, Keepers, Location, Runner, Store};
+use crate::{Context, Setup, http};
+use anyhow::{Context as _, bail};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::task::JoinHandle;
+
+/// How long connections get to say goodbye.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Daemon {
+    pub context: Arc<Context>,
+    /// The addresses that were bound.
+    pub ports: Vec<Port>,
+    /// This start wrote `admin.token`.
+    pub is_first_start: bool,
+    modules: Vec<Arc<dyn Built>>,
+    writer: JoinHandle<()>,
+    folder: DataDir,
+}
+
+impl Daemon {
+    pub async fn start(plan: Plan) -> anyhow::Result<Self> {
+        // In this order, a second daemon hears of the first and not of its ports, and a failed start creates nothing.
+        let path = &plan.config.data_dir;
+        let folder = path.exists().then(|| DataDir::lock(path)).transpose()?;
+        let mut listeners = plan.ports.iter().copied().map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
+        let folder = folder.map_or_else(|| DataDir::lock(path), Ok)?;
+        let ports: Vec<_> =
+            listeners.iter().map(|listener| Port { address: listener.bound, ..listener.port }).collect();
+
+        check_not_emptied(&plan.database, &folder)?;
+        let store = Store::open(&plan.database, plan.config.store.clone()).await?;
+        folder.make_private().with_context(|| format!("cannot make {} private", path.display()))?;
+        let context = Arc::new(Context {
+            bus: Bus::default(),
+            store,
+            auth: Auth::new(plan.roles()),
+            budget: Budget::new(&plan.config.limits),
+            config: plan.config,
+            tasks: Default::default(),
+            stopping: Default::default(),
+        });
+
+        let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
+        setup.add_keeper(Accounts(context.auth.clone()));
+        setup.add_keeper(IdempotencyKeys::default());
+        setup.add_keeper(Retained::default());
+        let (modules, module_ports): (Vec<_>, Vec<_>) =
+            plan.modules.into_iter().map(|module| ((module.build)(&mut setup), module.ports)).unzip();
+        let runner = Runner::start(context.store.clone(), context.bus.clone(), setup.keepers).await;
+        let writer = tokio::spawn(runner.context("cannot load the stored state")?.run());
+        let is_first_start = ensure_admin(&context, &folder).await?;
+
+        for (module, own) in modules.iter().zip(module_ports) {
+            module.clone().start(listeners.extract_if(.., |listener| own.contains(&listener.port)).collect());
+        }
+        debug_assert!(listeners.iter().all(|listener| listener.port.name == HTTP));
+        http::serve(&context, &modules, &ports, listeners);
+        let lines: String = ports.iter().map(|port| format!("{} {}\n", port.name, port.address)).collect();
+        // A daemon on a full disk must still start, so that backlogs can drain.
+        if let Err(error) = folder.write(data_dir::LISTENERS, &lines) {
+            tracing::warn!("{error:#}");
+        }
+        Ok(Daemon { context, ports, is_first_start, modules, writer, folder })
+    }
+
+    /// Applies the roles of a configuration that was read again, to open connections too.
+    pub fn reload(&self, plan: &Plan) {
+        self.context.auth.set_roles(plan.roles());
+    }
+
+    /// Closes every connection, commits what is left, and closes the database.
+    pub async fn stop(self) {
+        self.context.stopping.cancel();
+        self.modules.iter().for_each(|module| module.stop());
+        self.context.tasks.close();
+        if tokio::time::timeout(STOP_TIMEOUT, self.context.tasks.wait()).await.is_err() {
+            tracing::warn!(connections = self.context.tasks.len(), "some connections did not close in time");
+        }
+        self.context.store.stop();
+        if let Err(error) = self.writer.await {
+            tracing::error!(%error, "the writer failed");
+        }
+        let _ = std::fs::remove_file(self.folder.file(data_dir::LISTENERS));
+    }
+}
+
+/// SQLite takes an empty file for a new database, but next to an admin token it once held data.
+fn check_not_emptied(database: &Location, folder: &DataDir) -> anyhow::Result<()> {
+    if let Location::Sqlite(path) = database
+        && path.metadata().is_ok_and(|file| file.len() == 0)
+        && folder.file(data_dir::ADMIN_TOKEN).exists()
+    {
+        bail!(store::damaged(path, "it is empty"));
+    }
+    Ok(())
+}
+
+/// Makes the user `admin` and its token on the first start, and again if the token's file was deleted.
+async fn ensure_admin(context: &Context, folder: &DataDir) -> anyhow::Result<bool> {
+    if context.auth.user_count() > 0 && folder.file(data_dir::ADMIN_TOKEN).exists() {
+        return Ok(false);
+    }
+    let token = context.store.write(0, |writer| {
+        Box::pin(async move {
+            let (accounts, unit) = writer.keeper::<Accounts>();
+            let change = UserChange { roles: Some(vec![ADMIN.into()]), ..UserChange::default() };
+            accounts.put_user(unit, ADMIN, change).await?;
+            Ok(accounts.add_token(unit, ADMIN, Some(data_dir::ADMIN_TOKEN.into())).await?.1)
+        })
+    });
+    folder.write(data_dir::ADMIN_TOKEN, &format!("{}\n", token.await.context("cannot create the user admin")?))?;
+    Ok(true)
+}

@@ -1,0 +1,112 @@
+//! Who is calling.
+
+use super::Problem;
+use crate::auth::{self, LoginError, Principal};
+use crate::listen::Peer;
+use crate::store::IdempotencyKey;
+use crate::{Context, Refusal};
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, Uri, header};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use std::sync::Arc;
+
+/// What the server adds to each request's extensions.
+#[derive(Clone)]
+pub struct Connection {
+    pub context: Arc<Context>,
+    pub peer: Peer,
+}
+
+impl Connection {
+    pub(super) fn of(extensions: &axum::http::Extensions) -> Result<&Self, Problem> {
+        extensions.get().ok_or_else(|| Problem::internal("the request came from no listener"))
+    }
+}
+
+/// A caller who is logged in, or anonymous where that is allowed.
+pub struct Caller {
+    pub principal: Arc<Principal>,
+    pub peer: Peer,
+    idempotency: Option<(HeaderValue, Uri)>,
+}
+
+impl Caller {
+    /// The request's `Idempotency-Key`, tied to its URL and this body.
+    pub fn idempotency_key(&self, body: &[u8]) -> Option<IdempotencyKey> {
+        let (key, uri) = self.idempotency.as_ref()?;
+        let request = [uri.path().as_bytes(), uri.query().unwrap_or_default().as_bytes(), body];
+        Some(IdempotencyKey::new(self.principal.user.id, key.as_bytes(), &request))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Problem> {
+        let Connection { context, peer } = Connection::of(&parts.extensions)?;
+        let (name, result) = match credentials(parts)? {
+            Credentials::None => (String::new(), context.auth.anonymous(peer)),
+            Credentials::Token(token) => (String::new(), context.auth.login_with_token(token.as_bytes())),
+            Credentials::Password(name, secret) => {
+                let result = context.auth.login(&name, &secret, peer).await;
+                (name, result)
+            }
+        };
+        if let Some(cause) = result.as_ref().err().filter(|&&error| error != LoginError::Required) {
+            tracing::warn!(user = ?auth::loggable(&name), address = %peer.address, %cause, "an HTTP login failed");
+        }
+        let key = parts.headers.get("idempotency-key").filter(|key| !key.is_empty());
+        Ok(Caller {
+            principal: Arc::new(result?),
+            peer: *peer,
+            idempotency: key.map(|key| (key.clone(), parts.uri.clone())),
+        })
+    }
+}
+
+enum Credentials {
+    None,
+    Token(String),
+    Password(String, Vec<u8>),
+}
+
+fn credentials(parts: &Parts) -> Result<Credentials, Problem> {
+    #[derive(Deserialize)]
+    struct InQuery {
+        access_token: String,
+    }
+    let Some(header) = parts.headers.get(header::AUTHORIZATION) else {
+        // A browser's EventSource can set no header.
+        let query = Query::<InQuery>::try_from_uri(&parts.uri).ok().filter(|_| parts.method == Method::GET);
+        return Ok(query.map_or(Credentials::None, |query| Credentials::Token(query.0.access_token)));
+    };
+    let parse = || match header.to_str().ok()?.split_once(' ')? {
+        (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Credentials::Token(token.trim().into())),
+        (scheme, encoded) if scheme.eq_ignore_ascii_case("basic") => {
+            let decoded = STANDARD.decode(encoded.trim()).ok()?;
+            let (name, secret) = decoded.split_at(decoded.iter().position(|&byte| byte == b':')?);
+            Some(Credentials::Password(str::from_utf8(name).ok()?.into(), secret[1..].into()))
+        }
+        _ => None,
+    };
+    let detail = "the Authorization header must be `Bearer TOKEN`, or Basic with a user and a password";
+    parse().ok_or_else(|| Problem::new(axum::http::StatusCode::UNAUTHORIZED, "unauthorized", detail))
+}
+
+/// A caller with the role `admin`.
+pub struct Admin(pub Caller);
+
+impl<S: Sync> FromRequestParts<S> for Admin {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        match Caller::from_request_parts(parts, state).await? {
+            caller if caller.principal.is_admin() => Ok(Admin(caller)),
+            caller if caller.principal.is_anonymous() => Err(LoginError::Required.into()),
+            _ => Err(Refusal::forbidden("this needs the role `admin`").into()),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Extractors whose rejections are problems that name the cause.
+
+use super::{Connection, Problem};
+use crate::{Refusal, RefusalKind};
+use axum::body::HttpBody;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use std::time::Duration;
+
+/// The longest silence in the middle of a body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Path(path.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Problem> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Query(query.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+    }
+}
+
+/// The raw body, up to `http.max_body_size`.
+pub struct Body(pub Vec<u8>);
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _state: &S) -> Result<Self, Problem> {
+        let limit = Connection::of(request.extensions())?.context.config.http.max_body_size.0;
+        let check = |size: u64| match size > limit {
+            true => Err(Refusal::new(
+                RefusalKind::TooLarge,
+                format!("the body is over `http.max_body_size`, {limit} bytes"),
+            )),
+            false => Ok(()),
+        };
+        check(request.body().size_hint().lower())?;
+        let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+        let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
+        while let Some(chunk) = tokio::time::timeout(BODY_TIMEOUT, chunks.next()).await.map_err(stalled)? {
+            body.extend_from_slice(&chunk.map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))?);
+            check(body.len() as u64)?;
+        }
+        Ok(Body(body))
+    }
+}
+
+/// A JSON body whatever its content type says, since `curl -d` says otherwise. No body reads as `{}`.
+pub struct JsonBody<T> {
+    pub value: T,
+    pub raw: Vec<u8>,
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let Body(raw) = Body::from_request(request, state).await?;
+        let text = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw).trim_ascii_end();
+        match axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text }) {
+            Ok(axum::Json(value)) => Ok(JsonBody { value, raw }),
+            Err(rejection) => Err(Problem::invalid(rejection.body_text())),
+        }
+    }
+}

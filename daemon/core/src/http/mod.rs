@@ -1,0 +1,97 @@
+//! The HTTP server, the core's routes, and the pieces that modules build theirs from.
+
+mod caller;
+mod extract;
+mod openapi;
+mod origin;
+mod page;
+mod problem;
+mod publish;
+mod retained;
+mod status;
+pub mod stream;
+mod subscribe;
+mod tokens;
+mod users;
+
+pub use caller::{Admin, Caller, Connection};
+pub use extract::{Body, JsonBody, Path, Query};
+pub use page::{List, Paging};
+pub use problem::Problem;
+pub use subscribe::Payload;
+
+use crate::Context;
+use crate::config::Port;
+use crate::listen::{Listener, Peer};
+use crate::module::Built;
+use axum::Router;
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::IntoResponse;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::TcpStream;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_service::Service;
+use utoipa_axum::router::OpenApiRouter;
+
+/// Also how long an idle connection stays open.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+
+pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &[Port], listeners: Vec<Listener>) {
+    let own = [publish::routes(), subscribe::routes(), retained::routes(), users::routes(), tokens::routes()];
+    let own = own.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge).with_state(context.clone());
+    let all = modules.iter().fold(own, |all, module| all.merge(module.clone().routes()));
+    let router = openapi::finish(all.merge(status::routes(context, modules, ports)))
+        .fallback(async |uri: Uri| {
+            let detail = format!("there is no route {:?}; /api/v1/openapi.json lists them", uri.path());
+            Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
+        })
+        .method_not_allowed_fallback(async |method: Method| {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route takes no {method}"))
+        })
+        .layer(CatchPanicLayer::custom(|_| {
+            Problem::internal("the request failed; the log has the cause").into_response()
+        }));
+    let router = origin::allow_listed_origins(router, &context.config);
+    for listener in listeners {
+        serve_router(context, listener, router.clone());
+    }
+}
+
+/// Serves HTTP on a listener, behind the check of origins.
+pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) {
+    let shared = context.clone();
+    listener.serve(context, move |stream, peer| {
+        shared.tasks.spawn(serve_connection(shared.clone(), router.clone(), stream, peer));
+    });
+}
+
+async fn serve_connection(context: Arc<Context>, router: Router, stream: TcpStream, peer: Peer) {
+    let service = hyper::service::service_fn(|mut request| {
+        let answer = origin::check(&context.config, &request, peer).map(|peer| {
+            request.extensions_mut().insert(Connection { context: context.clone(), peer });
+            router.clone().call(request)
+        });
+        async {
+            match answer {
+                Ok(answer) => answer.await,
+                Err(problem) => Ok(problem.into_response()),
+            }
+        }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    let result = match context.stopping.run_until_cancelled(connection.as_mut()).await {
+        Some(result) => result,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = result {
+        tracing::debug!(address = %peer.address, %error, "an HTTP connection failed");
+    }
+}

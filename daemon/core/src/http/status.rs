@@ -1,0 +1,96 @@
+//! Health, readiness and the status report.
+
+use super::{Admin, Problem};
+use crate::clock::{self, Millis};
+use crate::config::Port;
+use crate::module::Built;
+use crate::{Context, retained};
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+struct Running {
+    context: Arc<Context>,
+    modules: Vec<Arc<dyn Built>>,
+    ports: Vec<Port>,
+    started_at: Millis,
+}
+
+pub(super) fn routes(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &[Port]) -> OpenApiRouter {
+    let running =
+        Running { context: context.clone(), modules: modules.into(), ports: ports.into(), started_at: clock::now() };
+    OpenApiRouter::new()
+        .routes(routes!(health))
+        .routes(routes!(ready))
+        .routes(routes!(status))
+        .with_state(Arc::new(running))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    status: &'static str,
+}
+
+/// Check that the daemon answers
+#[utoipa::path(get, path = "/healthz", tag = "daemon", security(()), responses((status = OK, body = Health)))]
+async fn health() -> Json<Health> {
+    Json(Health { status: "ok" })
+}
+
+/// Check that the daemon takes stored writes
+#[utoipa::path(get, path = "/readyz", tag = "daemon", security(()), responses((status = OK, body = Health)))]
+async fn ready(State(running): State<Arc<Running>>) -> Result<Json<Health>, Problem> {
+    let detail = "stored writes are being refused; `messagingd status` says why";
+    match running.context.store.problem() {
+        None => Ok(health().await),
+        Some(_) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", detail)),
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Status {
+    version: &'static str,
+    #[schema(format = DateTime)]
+    started_at: String,
+    /// Why stored writes are being refused; null if they are not.
+    problem: Option<String>,
+    data_dir: String,
+    free_bytes: Option<u64>,
+    commits: u64,
+    users: usize,
+    /// Null while the store cannot be read.
+    retained_messages: Option<i64>,
+    listeners: BTreeMap<String, Vec<String>>,
+    #[schema(value_type = BTreeMap<String, Object>)]
+    modules: BTreeMap<&'static str, serde_json::Value>,
+}
+
+/// Show the daemon's state
+#[utoipa::path(get, path = "/api/v1/status", tag = "daemon", responses((status = OK, body = Status)))]
+async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
+    let (context, mut listeners, mut modules) = (&running.context, BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+    for port in &running.ports {
+        listeners.entry(port.name.to_owned()).or_default().push(port.address.to_string());
+    }
+    for module in &running.modules {
+        modules.insert(module.name(), module.status().await);
+    }
+    Json(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        started_at: clock::rfc3339(running.started_at),
+        problem: context.store.problem(),
+        data_dir: context.config.data_dir.display().to_string(),
+        free_bytes: context.store.free_bytes(),
+        commits: context.store.commits(),
+        users: context.auth.user_count(),
+        retained_messages: retained::count(&context.store).await.ok(),
+        listeners,
+        modules,
+    })
+}

@@ -1,0 +1,81 @@
+//! Server-sent events.
+
+use super::Caller;
+use crate::Context;
+use async_trait::async_trait;
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use serde::Serialize;
+use std::convert::Infallible;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Well under the minute after which proxies close a silent connection.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// Events that go out in one write.
+#[derive(Default)]
+pub struct Events(Vec<u8>);
+
+impl Events {
+    /// Adds an event. One without a name is what `EventSource.onmessage` gets.
+    pub fn push(&mut self, name: Option<&'static str>, id: Option<i64>, data: &impl Serialize) {
+        // Writing to a vector cannot fail, and JSON holds no line break.
+        let _ = name.map(|name| writeln!(self.0, "event: {name}"));
+        let _ = id.map(|id| writeln!(self.0, "id: {id}"));
+        self.0.extend_from_slice(b"data: ");
+        let _ = serde_json::to_writer(&mut self.0, data);
+        self.0.extend_from_slice(b"\n\n");
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[async_trait]
+pub trait Source: Send + 'static {
+    /// Waits for more events. An error ends the stream, with an `error` event that gives this reason.
+    async fn next(&mut self) -> Result<Events, String>;
+}
+
+/// Streams until the source ends, the caller's login is revoked or the daemon stops.
+pub fn respond(context: Arc<Context>, caller: Caller, source: impl Source) -> Response {
+    let batches = stream::unfold(source, async |mut source| Some((source.next().await, source)));
+    let mut changes = context.auth.changes();
+    let ended = async move {
+        while context.auth.still_admits(&caller.principal, &caller.peer) {
+            if context.stopping.run_until_cancelled(changes.changed()).await.is_none() {
+                return Err("the daemon is stopping".to_owned());
+            }
+        }
+        Err("the login was revoked".to_owned())
+    };
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-store"),
+        // Without it, nginx holds events back.
+        (header::HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    let chunks = stream::iter([b": open\n\n".to_vec()]).chain(frame(stream::select(stream::once(ended), batches)));
+    (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+}
+
+fn frame(batches: impl Stream<Item = Result<Events, String>>) -> impl Stream<Item = Vec<u8>> {
+    stream::unfold(Some(Box::pin(batches)), async |batches| {
+        let mut batches = batches?;
+        match tokio::time::timeout(KEEPALIVE, batches.next()).await {
+            Ok(None) => None,
+            Err(_) => Some((b": keepalive\n\n".to_vec(), Some(batches))),
+            Ok(Some(Ok(events))) => Some((events.0, Some(batches))),
+            Ok(Some(Err(reason))) => {
+                let mut last = Events::default();
+                last.push(Some("error"), None, &serde_json::json!({"detail": reason}));
+                Some((last.0, None))
+            }
+        }
+    })
+}

@@ -1,0 +1,19 @@
+//! What every module of `messagingd` shares: the bus, the store, logins, configuration and HTTP.
+
+pub mod auth;
+pub mod bus;
+pub mod clock;
+pub mod config;
+mod daemon;
+pub mod data_dir;
+mod error;
+pub mod http;
+pub mod listen;
+mod module;
+pub mod retained;
+pub mod store;
+pub mod topic;
+
+pub use daemon::Daemon;
+pub use error::{Error, Refusal, RefusalKind, StoreError};
+pub use module::{Context, Module, ModuleKind, Setup};

@@ -1,0 +1,147 @@
+//! The trait that every module implements, and what the core gives it.
+
+use crate::auth::{Auth, Grant};
+use crate::bus::{Budget, Bus, Interest, Owner};
+use crate::config::{Addresses, Config, Port, Table};
+use crate::listen::Listener;
+use crate::store::{Keeper, Keepers, Store};
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use std::any::TypeId;
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use utoipa_axum::router::OpenApiRouter;
+
+/// The shared services.
+pub struct Context {
+    pub config: Config,
+    pub bus: Bus,
+    pub store: Store,
+    pub auth: Auth,
+    pub budget: Arc<Budget>,
+    /// The daemon waits for these tasks before it closes the store.
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Context {
+    /// Runs a task that has nothing to finish, until it ends or the daemon stops.
+    pub fn spawn_until_stop(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}
+
+/// Where a module that is being built joins the bus and the writer.
+pub struct Setup {
+    pub context: Arc<Context>,
+    pub(crate) keepers: Keepers,
+}
+
+impl Setup {
+    pub fn add_keeper(&mut self, keeper: impl Keeper) {
+        self.keepers.add(keeper);
+    }
+
+    /// Publishes under `prefix` become requests to the keeper `K`, and subscriptions there go to `owner`.
+    pub fn own<K: Keeper>(&mut self, prefix: &'static str, owner: Arc<dyn Owner>) {
+        self.context.bus.routes_mut().add_owner(prefix, owner, TypeId::of::<K>());
+    }
+
+    /// Messages on plain topics that `interest` wants take the stored way, past every [`Keeper::keep`].
+    pub fn add_interest(&mut self, interest: Arc<dyn Interest>) {
+        self.context.bus.routes_mut().add_interest(interest);
+    }
+}
+
+pub trait Module: Send + Sync + Sized + 'static {
+    /// Also the name of its table in the configuration.
+    const NAME: &'static str;
+    const GRANTS: &'static [Grant] = &[];
+    type Config: DeserializeOwned + Send + 'static;
+
+    /// Its `listen` keys, each with the path of the table it is in. All are bound before anything starts.
+    fn ports(_config: &Self::Config) -> Vec<(&'static str, &Addresses)> {
+        Vec::new()
+    }
+
+    /// The writer is not running yet.
+    fn build(config: Self::Config, setup: &mut Setup) -> Arc<Self>;
+
+    /// Routes with their whole paths.
+    fn routes(self: Arc<Self>) -> OpenApiRouter {
+        OpenApiRouter::new()
+    }
+
+    /// Called once the keepers are loaded.
+    fn start(self: Arc<Self>, _listeners: Vec<Listener>) {}
+
+    /// Its part of `messagingd status`.
+    fn status(&self) -> impl Future<Output = serde_json::Value> + Send {
+        async { serde_json::json!({}) }
+    }
+
+    /// Tells its tasks to finish, where [`Context::stopping`] alone does not. The store still works.
+    fn stop(&self) {}
+}
+
+/// An entry in the binary's list of modules.
+#[derive(Clone, Copy)]
+pub struct ModuleKind {
+    pub(crate) name: &'static str,
+    pub(crate) grants: &'static [Grant],
+    pub(crate) plan: fn(&Table<'_>) -> anyhow::Result<Planned>,
+}
+
+impl ModuleKind {
+    pub const fn of<M: Module>() -> Self {
+        ModuleKind { name: M::NAME, grants: M::GRANTS, plan: plan::<M> }
+    }
+}
+
+type Build = Box<dyn FnOnce(&mut Setup) -> Arc<dyn Built> + Send>;
+
+/// A module whose configuration is read.
+pub(crate) struct Planned {
+    pub name: &'static str,
+    pub ports: Vec<Port>,
+    pub build: Build,
+}
+
+fn plan<M: Module>(table: &Table<'_>) -> anyhow::Result<Planned> {
+    let config: M::Config = table.read()?;
+    let ports = M::ports(&config).into_iter();
+    let ports = ports.flat_map(|(name, list)| list.0.iter().map(move |&address| Port { name, address })).collect();
+    Ok(Planned { name: M::NAME, ports, build: Box::new(|setup| M::build(config, setup)) })
+}
+
+/// [`Module`] without its types.
+pub(crate) trait Built: Send + Sync {
+    fn name(&self) -> &'static str;
+    fn routes(self: Arc<Self>) -> OpenApiRouter;
+    fn start(self: Arc<Self>, listeners: Vec<Listener>);
+    fn status(&self) -> BoxFuture<'_, serde_json::Value>;
+    fn stop(&self);
+}
+
+impl<M: Module> Built for M {
+    fn name(&self) -> &'static str {
+        M::NAME
+    }
+
+    fn routes(self: Arc<Self>) -> OpenApiRouter {
+        Module::routes(self)
+    }
+
+    fn start(self: Arc<Self>, listeners: Vec<Listener>) {
+        Module::start(self, listeners);
+    }
+
+    fn status(&self) -> BoxFuture<'_, serde_json::Value> {
+        Box::pin(Module::status(self))
+    }
+
+    fn stop(&self) {
+        Module::stop(self);
+    }
+}

@@ -1,0 +1,155 @@
+//! Opening the database and bringing its schema up to date.
+
+use super::Db;
+use crate::StoreError;
+use anyhow::{Context, anyhow, bail};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::pool::PoolOptions;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, PgPool, SqlSafeStr, SqlitePool};
+use std::fs::OpenOptions;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// One writer and the readers.
+const CONNECTIONS: u32 = 4;
+/// The size that the write-ahead log is cut back to after a burst.
+const WAL_LIMIT_BYTES: u32 = 32 << 20;
+const WAL_CHECKPOINT_PAGES: u32 = 4096;
+
+/// Lists each migration's name with its text for SQLite and for PostgreSQL.
+macro_rules! migrations {
+    ($($name:literal),+ $(,)?) => {
+        &[$((
+            $name,
+            include_str!(concat!("../../../../migrations/sqlite/", $name, ".sql")),
+            include_str!(concat!("../../../../migrations/postgres/", $name, ".sql")),
+        )),+]
+    };
+}
+const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt"];
+
+/// Where the data is.
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// A connection URL.
+    Postgres(String),
+}
+
+pub(super) enum Database {
+    Sqlite { pool: SqlitePool, path: PathBuf },
+    Postgres(PgPool),
+}
+
+impl Database {
+    pub async fn open(location: &Location) -> anyhow::Result<Self> {
+        let database = match location {
+            Location::Sqlite(path) => Database::Sqlite { pool: open_sqlite(path).await?, path: path.clone() },
+            Location::Postgres(url) => {
+                let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
+                Database::Postgres(pool().connect_with(options).await.context("cannot reach PostgreSQL")?)
+            }
+        };
+        if let Err(error) = database.migrate().await {
+            database.close().await;
+            return Err(error);
+        }
+        Ok(database)
+    }
+
+    pub async fn connect(&self) -> Result<Db, StoreError> {
+        Ok(match self {
+            Database::Sqlite { pool, .. } => Db::Sqlite(pool.acquire().await?),
+            Database::Postgres(pool) => Db::Postgres(pool.acquire().await?),
+        })
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Database::Sqlite { pool, .. } => pool.close().await,
+            Database::Postgres(pool) => pool.close().await,
+        }
+    }
+
+    /// Bytes free on the disk that holds the database, where that is ours to see.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let Database::Sqlite { path, .. } = self else { return None };
+        rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    async fn migrate(&self) -> anyhow::Result<()> {
+        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sqlite, postgres))| {
+            let sql = if matches!(self, Database::Sqlite { .. }) { sqlite } else { postgres };
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        let migrator = Migrator::with_migrations(migrations.collect());
+        let (result, name) = match self {
+            Database::Sqlite { pool, path } => (migrator.run(pool).await, path.display().to_string()),
+            Database::Postgres(pool) => (migrator.run(pool).await, "in PostgreSQL".into()),
+        };
+        result.map_err(|error| match (self, error) {
+            (_, MigrateError::VersionMissing(version)) => anyhow!(
+                "the database {name} was written by a newer version of messagingd (schema {version}; this one knows \
+                 {}). Install that version again, or restore a backup",
+                MIGRATIONS.len()
+            ),
+            (Database::Sqlite { path, .. }, MigrateError::Execute(error)) => open_error(path, error),
+            (_, error) => anyhow!("cannot prepare the database {name}: {error}"),
+        })
+    }
+}
+
+fn pool<D: sqlx::Database>() -> PoolOptions<D> {
+    PoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(10))
+}
+
+async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
+    // Created here so that it is private; SQLite gives its other files the same mode.
+    let mut header = Vec::new();
+    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
+    file.and_then(|file| file.take(16).read_to_end(&mut header))
+        .with_context(|| format!("cannot open the database {}", path.display()))?;
+    // Left to SQLite, a write-ahead log would be copied over the damaged file.
+    if !header.is_empty() && header != b"SQLite format 3\0" {
+        bail!(damaged(path, "it does not start as an SQLite file does"));
+    }
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .synchronous(SqliteSynchronous::Full)
+        .pragma("wal_autocheckpoint", WAL_CHECKPOINT_PAGES.to_string())
+        .pragma("journal_size_limit", WAL_LIMIT_BYTES.to_string())
+        .pragma("temp_store", "MEMORY")
+        .statement_cache_capacity(256)
+        .row_buffer_size(1024)
+        .disable_statement_logging();
+    let pool = pool().test_before_acquire(false).max_lifetime(None).idle_timeout(None).connect_with(options).await;
+    let pool = pool.map_err(|error| open_error(path, error))?;
+    // Free pages can be given back only by a file that was made for it.
+    let mode = match header.is_empty() {
+        true => "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
+        false => "PRAGMA journal_mode = WAL",
+    };
+    sqlx::raw_sql(mode).execute(&pool).await.map_err(|error| open_error(path, error))?;
+    Ok(pool)
+}
+
+fn open_error(path: &Path, error: sqlx::Error) -> anyhow::Error {
+    use libsqlite3_sys::{SQLITE_CORRUPT, SQLITE_NOTADB};
+    let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
+    match code.map(|extended| extended & 0xff) {
+        Some(SQLITE_CORRUPT | SQLITE_NOTADB) => anyhow!(damaged(path, &error.to_string())),
+        _ => anyhow!("cannot open the database {}: {error}", path.display()),
+    }
+}
+
+pub(crate) fn damaged(path: &Path, cause: &str) -> String {
+    let path = path.display();
+    format!(
+        "the database {path} is damaged ({cause}) and was left untouched. Put a backup in its place, or rescue what \
+         is readable with: sqlite3 '{path}' .recover | sqlite3 recovered.db"
+    )
+}

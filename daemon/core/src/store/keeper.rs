@@ -1,0 +1,59 @@
+//! The part of a module that lives inside the writer.
+
+use super::Unit;
+use crate::bus::Envelope;
+use crate::clock::Millis;
+use crate::{Error, Refusal, StoreError};
+use async_trait::async_trait;
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+/// State that only the writer touches, so it needs no lock and sees every change in commit order.
+///
+/// A keeper collects changes in memory while units run and writes them in [`Keeper::flush`], a few statements
+/// for the whole commit.
+#[async_trait]
+pub trait Keeper: Any + Send {
+    /// Drops everything cached or collected and reads it anew: at the start, and after a failed commit.
+    async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// A publish under a prefix that this keeper's module owns. It may be refused, before any change.
+    async fn request(&mut self, _unit: &mut Unit, message: &Arc<Envelope>) -> Result<(), Error> {
+        Err(Refusal::forbidden(format!("nobody can publish to {:?}", message.topic())).into())
+    }
+
+    /// Sees every message that passes through the writer, and keeps what it wants. It cannot refuse.
+    fn keep(&mut self, _unit: &mut Unit, _message: &Arc<Envelope>) {}
+
+    /// Writes what was collected. Called before each commit, and again if messages were added meanwhile.
+    async fn flush(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Does a bounded slice of the work whose stored deadline has come, and returns the next deadline.
+    /// Called after every load, and at the times given to [`Unit::wake_at`].
+    async fn handle_deadline(&mut self, _unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
+        Ok(None)
+    }
+
+    /// Removes all that belongs to a user who is being deleted.
+    async fn erase_user(&mut self, _unit: &mut Unit, _user_id: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Keepers(pub(super) Vec<(TypeId, Box<dyn Keeper>)>);
+
+impl Keepers {
+    pub fn add<K: Keeper>(&mut self, keeper: K) {
+        self.0.push((TypeId::of::<K>(), Box::new(keeper)));
+    }
+
+    pub(super) fn find(&mut self, kind: TypeId) -> &mut dyn Keeper {
+        let entry = self.0.iter_mut().find(|(id, _)| *id == kind);
+        &mut *entry.expect("a module registers its keeper before it uses it").1
+    }
+}

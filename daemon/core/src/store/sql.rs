@@ -1,0 +1,196 @@
+//! One way to run a query on either database.
+//!
+//! Queries are written once, with `?` for each value. Every number is a 64-bit integer, flags too.
+
+use crate::StoreError;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr, SqlStr, Sqlite};
+use std::fmt::Write;
+
+/// A batch is cut into statements of these many rows, so that few distinct ones are ever prepared.
+const BATCH_SIZES: [usize; 5] = [256, 64, 16, 4, 1];
+
+/// A bound value. A NULL has a type, because PostgreSQL asks for one.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Bytes(Option<Vec<u8>>),
+}
+
+macro_rules! value_from {
+    ($variant:ident: $($source:ty),+) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Value::$variant(Some(value.into()))
+            }
+        }
+        impl From<Option<$source>> for Value {
+            fn from(value: Option<$source>) -> Self {
+                Value::$variant(value.map(Into::into))
+            }
+        }
+    )+};
+}
+value_from!(Integer: i64, u32, u16, u8, bool);
+value_from!(Text: String, &str);
+value_from!(Bytes: Vec<u8>, &[u8]);
+
+impl From<usize> for Value {
+    fn from(value: usize) -> Self {
+        Value::Integer(Some(value.try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+/// An array of [`Value`]s.
+#[macro_export]
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { [$($crate::store::Value::from($value)),*] };
+}
+
+/// A tuple that a row can be read into.
+pub trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin {}
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
+
+/// A connection to the database.
+pub enum Db {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+/// Expands one body for both databases.
+macro_rules! on_either {
+    ($db:expr, $connection:ident => $body:expr) => {
+        match $db {
+            Db::Sqlite($connection) => $body,
+            Db::Postgres($connection) => $body,
+        }
+    };
+}
+
+macro_rules! bind {
+    ($query:expr, $values:expr) => {
+        $values.into_iter().fold($query, |query, value| match value {
+            Value::Integer(value) => query.bind(value),
+            Value::Text(value) => query.bind(value),
+            Value::Bytes(value) => query.bind(value),
+        })
+    };
+}
+
+impl Db {
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self, Db::Sqlite(_))
+    }
+
+    /// Runs a statement and returns how many rows it changed.
+    pub async fn execute<const N: usize>(&mut self, sql: &'static str, values: [Value; N]) -> Result<u64, StoreError> {
+        self.run(self.in_dialect(sql.into_sql_str()), values.into()).await
+    }
+
+    pub async fn fetch_all<R: Row, const N: usize>(
+        &mut self,
+        sql: &'static str,
+        values: [Value; N],
+    ) -> Result<Vec<R>, StoreError> {
+        self.query(self.in_dialect(sql.into_sql_str()), values.into()).await
+    }
+
+    pub async fn fetch_optional<R: Row, const N: usize>(
+        &mut self,
+        sql: &'static str,
+        values: [Value; N],
+    ) -> Result<Option<R>, StoreError> {
+        Ok(self.fetch_all(sql, values).await?.into_iter().next())
+    }
+
+    /// The single number that a query gives; `None` for NULL or no row.
+    pub async fn fetch_number<const N: usize>(
+        &mut self,
+        sql: &'static str,
+        values: [Value; N],
+    ) -> Result<Option<i64>, StoreError> {
+        Ok(self.fetch_optional::<(Option<i64>,), N>(sql, values).await?.and_then(|row| row.0))
+    }
+
+    /// Runs a statement over many rows. `{rows}` in it stands for `(?, ?), (?, ?), …`.
+    pub async fn execute_batch<const N: usize>(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<[Value; N]>,
+    ) -> Result<u64, StoreError> {
+        let mut changed = 0;
+        for (statement, values) in batches(sql, rows) {
+            changed += self.run(self.in_dialect(statement), values).await?;
+        }
+        Ok(changed)
+    }
+
+    /// As [`Db::execute_batch`], for a statement that returns rows.
+    pub async fn fetch_batch<R: Row, const N: usize>(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<[Value; N]>,
+    ) -> Result<Vec<R>, StoreError> {
+        let mut found = Vec::new();
+        for (statement, values) in batches(sql, rows) {
+            found.append(&mut self.query(self.in_dialect(statement), values).await?);
+        }
+        Ok(found)
+    }
+
+    /// Runs statements that take no values, without preparing them.
+    pub async fn script(&mut self, sql: impl SqlSafeStr) -> Result<(), StoreError> {
+        let script = sqlx::raw_sql(sql);
+        Ok(on_either!(self, connection => script.execute(&mut **connection).await.map(drop))?)
+    }
+
+    /// Closes the connection, which rolls back what it has not committed.
+    pub(super) async fn close(self) {
+        if let Err(error) = on_either!(self, connection => connection.close().await) {
+            tracing::debug!(%error, "a database connection did not close cleanly");
+        }
+    }
+
+    async fn run(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<u64, StoreError> {
+        check_arity(&sql, &values);
+        on_either!(self, connection => {
+            Ok(bind!(sqlx::query(sql), values).execute(&mut **connection).await?.rows_affected())
+        })
+    }
+
+    async fn query<R: Row>(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<Vec<R>, StoreError> {
+        check_arity(&sql, &values);
+        on_either!(self, connection => Ok(bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection).await?))
+    }
+
+    /// Numbers the placeholders for PostgreSQL. SQLite takes `$N` too, but binds it many times slower.
+    fn in_dialect(&self, sql: SqlStr) -> SqlStr {
+        if self.is_sqlite() {
+            return sql;
+        }
+        let mut parts = sql.as_str().split('?');
+        let mut numbered = parts.next().unwrap_or_default().to_owned();
+        for (index, part) in parts.enumerate() {
+            let _ = write!(numbered, "${}{part}", index + 1);
+        }
+        AssertSqlSafe(numbered).into_sql_str()
+    }
+}
+
+/// SQLite would read a missing value as NULL.
+fn check_arity(sql: &SqlStr, values: &[Value]) {
+    debug_assert_eq!(sql.as_str().matches(['?', '$']).count(), values.len(), "{}", sql.as_str());
+}
+
+fn batches<const N: usize>(sql: &'static str, rows: Vec<[Value; N]>) -> impl Iterator<Item = (SqlStr, Vec<Value>)> {
+    let mut rows = rows.into_iter();
+    std::iter::from_fn(move || {
+        let count = BATCH_SIZES.into_iter().find(|&size| size <= rows.len())?;
+        let placeholders = format!("({}),", ["?"; N].join(",")).repeat(count);
+        let statement = sql.replace("{rows}", placeholders.trim_end_matches(','));
+        Some((AssertSqlSafe(statement).into_sql_str(), rows.by_ref().take(count).flatten().collect()))
+    })
+}

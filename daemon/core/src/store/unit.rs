@@ -1,0 +1,94 @@
+//! What a unit's work can do inside the open transaction.
+
+use super::inbox::Job;
+use super::{Db, Keeper};
+use crate::bus::Envelope;
+use crate::clock::Millis;
+use crate::{Refusal, RefusalKind};
+use foldhash::HashMap;
+use std::any::TypeId;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(super) const DISK_FULL: &str =
+    "the disk is nearly full: nothing new is stored until more than `store.reserve` is free";
+
+/// What happens after the commit, in the order it was asked for.
+pub(super) enum Effect {
+    Deliver(Arc<Envelope>),
+    Call(Box<dyn FnOnce() + Send>),
+    Finish(Box<dyn Job>),
+}
+
+pub(super) enum Added {
+    Publish(Envelope),
+    Emit(Envelope),
+}
+
+pub struct Unit {
+    pub db: Db,
+    pub(super) now: Millis,
+    pub(super) last_id: i64,
+    pub(super) disk_full: bool,
+    /// The hop count that messages added now will carry.
+    pub(super) hops: u8,
+    pub(super) added: VecDeque<Added>,
+    pub(super) effects: Vec<Effect>,
+    pub(super) deadlines: HashMap<TypeId, Millis>,
+}
+
+impl Unit {
+    pub(super) fn new(db: Db) -> Self {
+        let (added, effects, deadlines) = Default::default();
+        Unit { db, now: 0, last_id: 0, disk_full: false, hops: 0, added, effects, deadlines }
+    }
+
+    /// When this transaction began.
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// A new id. All ids come from one counter, in commit order, and none is used twice.
+    pub fn next_id(&mut self) -> i64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// No id given out so far is higher than this.
+    pub fn last_id(&self) -> i64 {
+        self.last_id
+    }
+
+    /// Refuses when the disk is down to its reserve. Call it before storing anything new.
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        match self.disk_full {
+            true => Err(Refusal::new(RefusalKind::DiskFull, DISK_FULL)),
+            false => Ok(()),
+        }
+    }
+
+    /// Adds a publish to this unit, as if its sender had made it. If it is refused, that is logged.
+    pub fn publish(&mut self, message: Envelope) {
+        self.added.push_back(Added::Publish(message.with_hops(self.hops)));
+    }
+
+    /// Adds a message that no owner is asked about: an owner's result under its own prefix, or an event.
+    pub fn emit(&mut self, message: Envelope) {
+        self.added.push_back(Added::Emit(message.with_hops(self.hops)));
+    }
+
+    /// Runs `effect` on the writer's task once the commit is on disk; never if it fails.
+    pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
+        self.effects.push(Effect::Call(Box::new(effect)));
+    }
+
+    /// Has [`Keeper::handle_deadline`] of `K` called no later than `time`.
+    pub fn wake_at<K: Keeper>(&mut self, time: Millis) {
+        self.wake(TypeId::of::<K>(), time);
+    }
+
+    pub(super) fn wake(&mut self, keeper: TypeId, time: Millis) {
+        let deadline = self.deadlines.entry(keeper).or_insert(time);
+        *deadline = time.min(*deadline);
+    }
+}

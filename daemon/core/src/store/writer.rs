@@ -1,0 +1,130 @@
+//! The stored way of a message: through its owner and the keepers, inside one transaction.
+
+use super::unit::{Added, Effect};
+use super::{Keeper, Keepers, Unit};
+use crate::bus::{Bus, Envelope, MAX_HOPS};
+use crate::{Error, Refusal, StoreError, topic};
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+/// What a unit's work is given.
+pub struct Writer {
+    pub unit: Unit,
+    pub(super) keepers: Keepers,
+    pub(super) bus: Bus,
+}
+
+impl Writer {
+    /// A module's own keeper, and the unit to use it with.
+    pub fn keeper<K: Keeper>(&mut self) -> (&mut K, &mut Unit) {
+        let keeper: &mut dyn Any = self.keepers.find(TypeId::of::<K>());
+        (keeper.downcast_mut().expect("keepers are found by their type"), &mut self.unit)
+    }
+
+    pub fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
+    /// Publishes a message that [`crate::bus::Courier::way`] has let through, and returns its id.
+    pub async fn publish(&mut self, message: Envelope) -> Result<i64, Error> {
+        let id = self.publish_one(message).await?;
+        if !self.unit.added.is_empty() {
+            Box::pin(self.take_in_added()).await?;
+        }
+        Ok(id)
+    }
+
+    /// Stores a QoS 0 message that was already delivered live.
+    pub fn keep(&mut self, message: Envelope) -> Result<(), Refusal> {
+        self.check_room(&message)?;
+        let message = self.number(message);
+        self.offer(&message);
+        Ok(())
+    }
+
+    /// Removes what every module holds for a user.
+    pub(crate) async fn erase_user(&mut self, user_id: i64) -> Result<(), StoreError> {
+        for (_, keeper) in &mut self.keepers.0 {
+            keeper.erase_user(&mut self.unit, user_id).await?;
+        }
+        Ok(())
+    }
+
+    async fn publish_one(&mut self, message: Envelope) -> Result<i64, Error> {
+        let owner = if topic::is_plain(message.topic()) { None } else { self.bus.routes().keeper_of(message.topic()) };
+        let Some(owner) = owner else {
+            self.check_room(&message)?;
+            return Ok(self.emit(message));
+        };
+        self.unit.check_room()?;
+        let message = self.number(message);
+        self.keepers.find(owner).request(&mut self.unit, &message).await?;
+        Ok(message.id())
+    }
+
+    fn check_room(&self, message: &Envelope) -> Result<(), Refusal> {
+        if self.unit.disk_full && self.bus.routes().takes_room(&message.view()) {
+            self.unit.check_room()?;
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, message: Envelope) -> i64 {
+        let message = self.number(message);
+        let id = message.id();
+        self.offer(&message);
+        self.unit.effects.push(Effect::Deliver(message));
+        id
+    }
+
+    fn number(&mut self, message: Envelope) -> Arc<Envelope> {
+        self.unit.hops = message.hops().saturating_add(1);
+        Arc::new(message.with_id(self.unit.next_id()))
+    }
+
+    fn offer(&mut self, message: &Arc<Envelope>) {
+        for (_, keeper) in &mut self.keepers.0 {
+            keeper.keep(&mut self.unit, message);
+        }
+    }
+
+    /// Handles the messages that keepers have added, and those that these add in turn.
+    pub(super) async fn take_in_added(&mut self) -> Result<(), StoreError> {
+        while let Some(added) = self.unit.added.pop_front() {
+            let message = match added {
+                Added::Emit(message) => {
+                    self.emit(message);
+                    continue;
+                }
+                Added::Publish(message) => message,
+            };
+            let topic = message.topic().to_owned();
+            if message.hops() > MAX_HOPS {
+                tracing::warn!(?topic, "a chain of messages was stopped after {MAX_HOPS} hops");
+                continue;
+            }
+            let checked = self.bus.routes().check_publish(message.sender(), &message.view());
+            let outcome = match checked {
+                Ok(()) => Error::split(self.publish_one(message).await)?.map(drop),
+                refused => refused,
+            };
+            if let Err(refusal) = outcome {
+                tracing::warn!(?topic, cause = refusal.reason, "a message that the daemon published was refused");
+            }
+        }
+        self.unit.hops = 0;
+        Ok(())
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<(), StoreError> {
+        loop {
+            for (_, keeper) in &mut self.keepers.0 {
+                keeper.flush(&mut self.unit).await?;
+            }
+            if self.unit.added.is_empty() {
+                return Ok(());
+            }
+            self.take_in_added().await?;
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The commands' way to a running daemon.
+
+use crate::Options;
+use anyhow::{Context, anyhow, bail};
+use messaging_core::config::Plan;
+use messaging_core::data_dir;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Client, Method, RequestBuilder, Response};
+use serde_json::Value;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Streams send a keepalive well within this.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Api {
+    client: Client,
+    url: String,
+    token: String,
+}
+
+/// Runs a command against the daemon that the options name.
+pub fn run(options: &Options, command: impl AsyncFnOnce(&Api) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let api = Api::find(options)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command(&api))
+}
+
+/// An address at which a listener can be reached from this machine.
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
+}
+
+impl Api {
+    fn find(options: &Options) -> anyhow::Result<Self> {
+        let url = match &options.url {
+            Some(url) if url.starts_with("http://") => url.trim_end_matches('/').to_owned(),
+            Some(url) => bail!("--url is {url:?}, and must start with http://"),
+            None => format!("http://{}", http_address(&options.plan()?.0)?),
+        };
+        let token = match &options.token {
+            Some(token) => token.clone(),
+            None => {
+                let file = options.plan()?.0.config.data_dir.join(data_dir::ADMIN_TOKEN);
+                std::fs::read_to_string(&file).with_context(|| {
+                    let advice = "Start the daemon first, run this as its user, or give --config or --token";
+                    format!("no token. {advice}. Cannot read {}", file.display())
+                })?
+            }
+        };
+        let client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE_TIMEOUT);
+        Ok(Api { client: client.build()?, url, token: token.trim().into() })
+    }
+
+    /// A request to the route with these segments, each of which may hold any text.
+    pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        let path: String =
+            segments.iter().map(|text| format!("/{}", utf8_percent_encode(text, NON_ALPHANUMERIC))).collect();
+        self.client.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// Sends a request, and turns a problem into an error with its detail.
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let error = anyhow::Error::from(error.without_url());
+            anyhow!("cannot reach the daemon at {}: {}. Is it running?", self.url, error.root_cause())
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match response.json::<Value>().await.unwrap_or_default()["detail"].as_str() {
+            Some(detail) => bail!("{detail}"),
+            None => bail!("{} answered {status}", self.url),
+        }
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        self.send(request).await?.json().await.with_context(|| format!("{} gave no JSON", self.url))
+    }
+
+    /// All the pages of a list.
+    pub async fn list(&self, segments: &[&str], query: &[(&str, Option<&str>)]) -> anyhow::Result<Vec<Value>> {
+        let (mut items, mut after) = (Vec::new(), None);
+        loop {
+            let request = self.request(Method::GET, segments).query(query);
+            let mut page = self.json(request.query(&[("limit", Some("1000")), ("after", after.as_deref())])).await?;
+            items.append(page["items"].as_array_mut().context("the answer is not a list")?);
+            after = page["next"].as_str().map(str::to_owned);
+            if after.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}
+
+/// Where the running daemon says it listens, which the configuration cannot know for port 0.
+fn http_address(plan: &Plan) -> anyhow::Result<SocketAddr> {
+    let running = std::fs::read_to_string(plan.config.data_dir.join(data_dir::LISTENERS)).unwrap_or_default();
+    let bound = running.lines().find_map(|line| line.strip_prefix("http ")?.parse().ok());
+    let address = bound.or(plan.config.http.listen.0.first().copied());
+    address.map(reachable).context("`http.listen` is empty, so there is no way to reach the daemon")
+}

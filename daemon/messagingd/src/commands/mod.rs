@@ -1,0 +1,7 @@
+//! The commands other than `serve`. All but `check` use the HTTP API.
+
+pub mod messages;
+pub mod mqtt;
+pub mod status;
+pub mod tokens;
+pub mod users;

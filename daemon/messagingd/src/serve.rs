@@ -1,0 +1,91 @@
+//! Running the daemon in this process.
+
+use crate::Options;
+use crate::api::reachable;
+use crate::logging::Logging;
+use messaging_core::config::{Plan, Source};
+use messaging_core::{Daemon, data_dir};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io::Write;
+use std::path::Path;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let (plan, source) = options.plan()?;
+    let logging = Logging::start(&plan.config.log);
+    // Each connection is a file, and the usual soft limit is 1024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    runtime.enable_all().build()?.block_on(serve(options, plan, &source, &logging))
+}
+
+async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let daemon = Daemon::start(plan).await?;
+    let folder = &daemon.context.config.data_dir;
+    daemon.ports.iter().for_each(|port| tracing::info!("{} listens on {}", port.name, port.address));
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %folder.display(), "ready");
+    if daemon.is_first_start {
+        let _ = std::io::stdout().write_all(greeting(&daemon, source.file()).as_bytes());
+    }
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => reload(options, &daemon, logging),
+        }
+    }
+    daemon.stop().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn reload(options: &Options, daemon: &Daemon, logging: &Logging) {
+    match options.plan() {
+        Ok((plan, _)) => {
+            daemon.reload(&plan);
+            logging.set_level(plan.config.log.level);
+            tracing::info!("roles and the log level were reloaded; other settings need a restart");
+        }
+        Err(error) => tracing::error!("the configuration was not reloaded: {error:#}"),
+    }
+}
+
+/// What to try next, in lines that work when pasted into another terminal.
+fn greeting(daemon: &Daemon, config: Option<&Path>) -> String {
+    let address = |name| daemon.ports.iter().find(|port| port.name == name).map(|port| reachable(port.address));
+    let folder = &daemon.context.config.data_dir;
+    let token_file = quote(&folder.join(data_dir::ADMIN_TOKEN));
+    let mut text = format!("\nWelcome. The user admin was created, and its token is in {token_file}.\n");
+    if let Some(http) = address("http") {
+        let mut command = quote(&std::env::current_exe().unwrap_or_else(|_| "messagingd".into()));
+        if std::env::var_os("MESSAGING_DATA_DIR").is_some() {
+            command = format!("MESSAGING_DATA_DIR={} {command}", quote(folder));
+        }
+        command.extend(config.map(|file| format!(" --config {}", quote(file))));
+        text += &format!(
+            "\nTry this in another terminal:\n\n  {command} pub hello/world 'It works' --retain\n  \
+             {command} sub 'hello/#' --count 1\n  {command} status\n  \
+             curl -H \"Authorization: Bearer $(cat {token_file})\" -d 'From curl' http://{http}/api/v1/publish/hello/curl\n"
+        );
+    }
+    if let Some(mqtt) = address("mqtt") {
+        let (host, port) = (mqtt.ip(), mqtt.port());
+        text += &format!(
+            "\nWith an MQTT client:\n\n  mosquitto_sub -h {host} -p {port} -u admin -P \"$(cat {token_file})\" -t 'hello/#' -v -C 1\n"
+        );
+    }
+    text + "\n"
+}
+
+/// A path as one word of a shell command.
+fn quote(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), String::from)
+}

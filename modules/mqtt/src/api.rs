@@ -1,0 +1,278 @@
+//! The admin's routes for clients and stored sessions.
+
+use crate::Broker;
+use crate::client::Client;
+use crate::codec::{Fault, Reason, SubscribeOptions};
+use crate::sessions::{Sessions, sql};
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use messaging_core::auth::{ANONYMOUS_ID, no_such_user};
+use messaging_core::http::{Admin, List, Paging, Path, Problem, Query};
+use messaging_core::{Refusal, clock};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub fn routes() -> OpenApiRouter<Arc<Broker>> {
+    OpenApiRouter::new()
+        .routes(routes!(list_clients))
+        .routes(routes!(get_client, disconnect_client))
+        .routes(routes!(list_sessions))
+        .routes(routes!(get_session, delete_session))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Whose {
+    /// Only this user's; empty for clients without a login. Needed where two users have the same client id.
+    user: Option<String>,
+}
+
+impl Whose {
+    fn user_id(&self, broker: &Broker) -> Result<Option<i64>, Refusal> {
+        let id = |name: &str| match name {
+            "" => Ok(ANONYMOUS_ID),
+            name => broker.context.auth.user_by_name(name).map(|user| user.id).ok_or_else(|| no_such_user(name)),
+        };
+        self.user.as_deref().map(id).transpose()
+    }
+}
+
+fn only_one<T>(mut found: Vec<T>, what: &str, client_id: &str) -> Result<T, Refusal> {
+    match found.pop() {
+        None => Err(Refusal::not_found(format!("there is no {what} with the client id {client_id:?}"))),
+        Some(one) if found.is_empty() => Ok(one),
+        Some(_) => Err(Refusal::conflict(format!("several users have the client id {client_id:?}; name the user"))),
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct MqttSubscription {
+    filter: String,
+    qos: u8,
+    no_local: bool,
+    retain_as_published: bool,
+    identifier: Option<u32>,
+}
+
+impl MqttSubscription {
+    fn new(filter: &str, SubscribeOptions { delivery, .. }: SubscribeOptions) -> Self {
+        MqttSubscription {
+            filter: filter.into(),
+            qos: delivery.qos as u8,
+            no_local: delivery.no_local,
+            retain_as_published: delivery.retain_as_published,
+            identifier: delivery.identifier.map(u32::from),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct MqttClient {
+    #[serde(skip)]
+    key: i64,
+    client_id: String,
+    /// Null without a login.
+    user: Option<String>,
+    address: String,
+    version: &'static str,
+    transport: &'static str,
+    #[schema(format = DateTime)]
+    connected_at: String,
+    /// Seconds.
+    keep_alive: u16,
+    stored_session: bool,
+    /// Messages that were sent and are not acknowledged.
+    in_flight: usize,
+    buffered_bytes: usize,
+    dropped: u64,
+    /// Only when one client is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subscriptions: Option<Vec<MqttSubscription>>,
+}
+
+impl From<&Client> for MqttClient {
+    fn from(client: &Client) -> Self {
+        let outbound = &client.mailbox.lock().outbound;
+        MqttClient {
+            key: client.key,
+            client_id: client.id().into(),
+            user: (!client.principal.is_anonymous()).then(|| client.principal.user.name.to_string()),
+            address: client.peer.address.to_string(),
+            version: client.dialect.version.name(),
+            transport: if client.is_websocket { "websocket" } else { "tcp" },
+            connected_at: clock::rfc3339(client.connected_at),
+            keep_alive: client.keep_alive,
+            stored_session: client.session().is_some(),
+            in_flight: outbound.in_flight(),
+            buffered_bytes: outbound.buffered(),
+            dropped: outbound.dropped,
+            subscriptions: None,
+        }
+    }
+}
+
+fn clients_of(broker: &Broker, whose: &Whose, admit: impl Fn(&Client) -> bool) -> Result<Vec<Arc<Client>>, Refusal> {
+    let (user_id, mut clients) = (whose.user_id(broker)?, broker.clients());
+    clients.retain(|client| user_id.is_none_or(|id| id == client.principal.user.id) && admit(client));
+    Ok(clients)
+}
+
+fn find_client(broker: &Broker, whose: &Whose, client_id: &str) -> Result<Arc<Client>, Refusal> {
+    only_one(clients_of(broker, whose, |client| client.id() == client_id)?, "connection", client_id)
+}
+
+/// List connected clients
+#[utoipa::path(get, path = "/api/v1/mqtt/clients", tag = "mqtt", params(Whose, Paging),
+    responses((status = OK, body = List<MqttClient>)))]
+async fn list_clients(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Query(whose): Query<Whose>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<List<MqttClient>>, Problem> {
+    let (after, limit) = (paging.after::<i64>()?, paging.limit()?);
+    let mut clients = clients_of(&broker, &whose, |client| client.key > after)?;
+    clients.sort_unstable_by_key(|client| client.key);
+    let items = clients.iter().take(limit + 1).map(|client| MqttClient::from(&**client)).collect();
+    Ok(Json(List::page(items, limit, |client: &MqttClient| client.key)))
+}
+
+/// Show a connected client
+#[utoipa::path(get, path = "/api/v1/mqtt/clients/{client_id}", tag = "mqtt",
+    params(("client_id" = String, Path), Whose), responses((status = OK, body = MqttClient)))]
+async fn get_client(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Path(client_id): Path<String>,
+    Query(whose): Query<Whose>,
+) -> Result<Json<MqttClient>, Problem> {
+    let client = find_client(&broker, &whose, &client_id)?;
+    let mut subscriptions = Vec::from_iter(
+        client.subscriptions.lock().iter().map(|(filter, it)| MqttSubscription::new(filter, it.options)),
+    );
+    subscriptions.sort_unstable_by(|a, b| a.filter.cmp(&b.filter));
+    Ok(Json(MqttClient { subscriptions: Some(subscriptions), ..MqttClient::from(&*client) }))
+}
+
+/// Disconnect a client
+///
+/// Its will is published, and its stored session stays.
+#[utoipa::path(delete, path = "/api/v1/mqtt/clients/{client_id}", tag = "mqtt",
+    params(("client_id" = String, Path), Whose), responses((status = NO_CONTENT)))]
+async fn disconnect_client(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Path(client_id): Path<String>,
+    Query(whose): Query<Whose>,
+) -> Result<StatusCode, Problem> {
+    let client = find_client(&broker, &whose, &client_id)?;
+    client.close(Fault::new(Reason::ADMINISTRATIVE_ACTION, "an admin disconnected the client"));
+    client.wait_until_gone().await;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, ToSchema)]
+struct MqttSession {
+    id: i64,
+    client_id: String,
+    /// Null without a login.
+    user: Option<String>,
+    connected: bool,
+    /// Seconds that it lasts after its client has left.
+    expiry: i64,
+    #[schema(format = DateTime)]
+    expires_at: Option<String>,
+    /// When a delayed will is due.
+    #[schema(format = DateTime)]
+    will_at: Option<String>,
+    /// Messages that the client has not acknowledged.
+    backlog: i64,
+    /// Only when one session is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subscriptions: Option<Vec<MqttSubscription>>,
+}
+
+impl MqttSession {
+    fn new(broker: &Broker, (id, user_id, client_id, expiry, expires_at, will_at, backlog): sql::Summary) -> Self {
+        let user = broker.context.auth.user_by_id(user_id).filter(|user| user.id != ANONYMOUS_ID);
+        MqttSession {
+            id,
+            client_id,
+            user: user.map(|user| user.name.to_string()),
+            connected: expires_at.is_none(),
+            expiry,
+            expires_at: expires_at.map(clock::rfc3339),
+            will_at: will_at.map(clock::rfc3339),
+            backlog,
+            subscriptions: None,
+        }
+    }
+}
+
+async fn find_session(broker: &Broker, whose: &Whose, client_id: &str) -> Result<MqttSession, Problem> {
+    let (user_id, mut found) = (whose.user_id(broker)?, Vec::new());
+    // No client id has one, and PostgreSQL takes no text that does.
+    if !client_id.contains('\0') {
+        found = sql::summaries_by_client_id(&mut broker.context.store.read().await?, client_id).await?;
+    }
+    found.retain(|summary| user_id.is_none_or(|id| id == summary.1));
+    Ok(MqttSession::new(broker, only_one(found, "stored session", client_id)?))
+}
+
+/// List stored sessions
+#[utoipa::path(get, path = "/api/v1/mqtt/sessions", tag = "mqtt", params(Whose, Paging),
+    responses((status = OK, body = List<MqttSession>)))]
+async fn list_sessions(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Query(whose): Query<Whose>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<List<MqttSession>>, Problem> {
+    let (user_id, after, limit) = (whose.user_id(&broker)?, paging.after()?, paging.limit()?);
+    broker.index_backlogs().await?;
+    let summaries = sql::summaries(&mut broker.context.store.read().await?, user_id, after, limit + 1).await?;
+    let items = summaries.into_iter().map(|summary| MqttSession::new(&broker, summary)).collect();
+    Ok(Json(List::page(items, limit, |session: &MqttSession| session.id)))
+}
+
+/// Show a stored session
+#[utoipa::path(get, path = "/api/v1/mqtt/sessions/{client_id}", tag = "mqtt",
+    params(("client_id" = String, Path), Whose), responses((status = OK, body = MqttSession)))]
+async fn get_session(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Path(client_id): Path<String>,
+    Query(whose): Query<Whose>,
+) -> Result<Json<MqttSession>, Problem> {
+    broker.index_backlogs().await?;
+    let session = find_session(&broker, &whose, &client_id).await?;
+    let stored = sql::subscriptions(&mut broker.context.store.read().await?, session.id).await?;
+    let subscriptions = stored.iter().map(|stored| MqttSubscription::new(&stored.filter, stored.options)).collect();
+    Ok(Json(MqttSession { subscriptions: Some(subscriptions), ..session }))
+}
+
+/// Delete a stored session
+///
+/// Its backlog is discarded, and its client is disconnected.
+#[utoipa::path(delete, path = "/api/v1/mqtt/sessions/{client_id}", tag = "mqtt",
+    params(("client_id" = String, Path), Whose), responses((status = NO_CONTENT)))]
+async fn delete_session(
+    State(broker): State<Arc<Broker>>,
+    _: Admin,
+    Path(client_id): Path<String>,
+    Query(whose): Query<Whose>,
+) -> Result<StatusCode, Problem> {
+    let id = find_session(&broker, &whose, &client_id).await?.id;
+    let ended = broker.context.store.write(0, move |writer| {
+        Box::pin(async move {
+            let (sessions, unit) = writer.keeper::<Sessions>();
+            Ok(sessions.end(unit, &[id]).await?)
+        })
+    });
+    ended.await?;
+    Ok(StatusCode::NO_CONTENT)
+}

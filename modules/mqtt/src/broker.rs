@@ -1,0 +1,103 @@
+//! The broker's shared state: who is connected.
+
+use crate::Config;
+use crate::client::Client;
+use crate::codec::{Fault, Reason};
+use crate::live_groups::LiveGroups;
+use crate::sessions::Sessions;
+use crate::statistics::Statistics;
+use compact_str::CompactString;
+use dashmap::DashMap;
+use messaging_core::Context;
+use messaging_core::bus::{Message, Qos};
+use messaging_core::store::Urgency;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+pub struct Broker {
+    pub(crate) context: Arc<Context>,
+    pub(crate) config: Config,
+    /// By user id and client id.
+    clients: DashMap<(i64, CompactString), Arc<Client>>,
+    pub(crate) live_groups: LiveGroups,
+    pub(crate) statistics: Statistics,
+    pub(crate) started: Instant,
+}
+
+fn name_of(client: &Client) -> (i64, CompactString) {
+    (client.principal.user.id, client.principal.client.clone())
+}
+
+pub fn shutting_down() -> Fault {
+    Fault::new(Reason::SERVER_SHUTTING_DOWN, "the daemon is stopping")
+}
+
+impl Broker {
+    pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
+        let (clients, live_groups, statistics) = Default::default();
+        Broker { context, config, clients, live_groups, statistics, started: Instant::now() }
+    }
+
+    pub(crate) fn clients(&self) -> Vec<Arc<Client>> {
+        self.clients.iter().map(|entry| entry.value().clone()).collect()
+    }
+
+    /// Takes over from a connection of the same client, and waits until that has let go. [MQTT-3.1.4-3]
+    pub(crate) async fn register(&self, client: &Arc<Client>) {
+        if let Some(previous) = self.clients.insert(name_of(client), client.clone()) {
+            let cause = format!("another connection with this client id came from {}", client.peer.address);
+            previous.close(Fault::new(Reason::SESSION_TAKEN_OVER, cause));
+            previous.wait_until_gone().await;
+        }
+        self.statistics.most_clients.fetch_max(self.clients.len() as u64, Ordering::Relaxed);
+        // Either may have gone through the list just before this client was on it.
+        self.check_login(client);
+        if self.context.stopping.is_cancelled() {
+            client.close(shutting_down());
+        }
+    }
+
+    pub(crate) fn unregister(&self, client: &Client) {
+        self.clients.remove_if(&name_of(client), |_, listed| listed.key == client.key);
+        client.gone.close();
+    }
+
+    fn check_login(&self, client: &Client) {
+        if !self.context.auth.still_admits(&client.principal, &client.peer) {
+            client.close(Fault::new(Reason::NOT_AUTHORIZED, "the login was revoked"));
+        }
+    }
+
+    /// Applies changes of users, tokens and roles to those who are connected.
+    pub(crate) async fn follow_logins(self: Arc<Self>) {
+        let mut changes = self.context.auth.changes();
+        while changes.changed().await.is_ok() {
+            self.clients().iter().for_each(|client| self.check_login(client));
+            self.context.store.submit(
+                0,
+                Urgency::Soon,
+                |writer| {
+                    writer.keeper::<Sessions>().0.handle_changed_rights();
+                    Box::pin(async { Ok(()) })
+                },
+                drop,
+            );
+        }
+    }
+
+    /// Publishes `$events/mqtt/EVENT`, live.
+    pub(crate) fn announce(&self, client: &Client, event: &str, cause: Option<&str>) {
+        let topic = format!("$events/mqtt/{event}");
+        if !self.context.bus.routes().has_live_subscriber(&topic) {
+            return;
+        }
+        let payload = serde_json::json!({
+            "client_id": client.id(),
+            "user": Some(client.principal.user.name.as_str()).filter(|name| !name.is_empty()),
+            "address": client.peer.address.to_string(),
+            "cause": cause,
+        });
+        self.context.bus.deliver(None, Message::new(&topic, payload.to_string().as_bytes(), Qos::AtMostOnce));
+    }
+}

@@ -1,0 +1,234 @@
+//! What a connection asks of the writer while it goes on with its traffic.
+
+use super::{Connection, Notice};
+use crate::client::Client;
+use crate::codec::Fault;
+use crate::feed::Pump;
+use crate::outbound::{Progress, Source};
+use crate::sessions::{Sessions, sql};
+use messaging_core::bus::{Envelope, Message, Qos};
+use messaging_core::store::{Store, Urgency, Writer};
+use messaging_core::{Error, Refusal, topic};
+use std::sync::Arc;
+
+/// A connection stops reading while this much of its input is uncommitted.
+const MAX_PENDING_BYTES: usize = 1 << 20;
+
+pub enum Operation {
+    Publish(Envelope, u16),
+    /// A QoS 0 message that was delivered live.
+    Keep(Envelope),
+    /// PUBREL from a stored session.
+    Release(u16),
+    /// It needs no write, only its place in the order.
+    Answer(Answer),
+}
+
+pub enum Answer {
+    Accepted(Qos, u16),
+    Refused { qos: Qos, packet_id: u16, is_plain: bool, refusal: Box<Refusal> },
+    Released { packet_id: u16, was_held: bool },
+    NotKept(Box<Refusal>),
+}
+
+impl Answer {
+    pub fn refused(message: &Message<'_>, packet_id: u16, refusal: Refusal) -> Self {
+        Answer::Refused {
+            qos: message.qos,
+            packet_id,
+            is_plain: topic::is_plain(message.topic),
+            refusal: refusal.into(),
+        }
+    }
+}
+
+/// The operations of one read, which go to the writer together.
+#[derive(Default)]
+pub struct Submission {
+    operations: Vec<Operation>,
+    bytes: usize,
+    /// Something in it is answered or delivered after the commit.
+    pub is_ordered: bool,
+}
+
+impl Submission {
+    pub fn push(&mut self, operation: Operation) {
+        self.is_ordered |= !matches!(operation, Operation::Keep(_));
+        self.bytes += match &operation {
+            Operation::Publish(message, _) | Operation::Keep(message) => message.size(),
+            Operation::Release(_) | Operation::Answer(_) => size_of::<Operation>(),
+        };
+        self.operations.push(operation);
+    }
+}
+
+/// Submissions that the writer has not answered.
+#[derive(Clone, Copy, Default)]
+pub struct Pending {
+    pub ordered: usize,
+    bytes: usize,
+}
+
+impl Pending {
+    /// A connection with nothing pending may always read, so that a busy store never holds up live traffic.
+    #[inline]
+    pub fn is_over_bound(&self, store: &Store) -> bool {
+        self.bytes > 0 && (self.bytes >= MAX_PENDING_BYTES || store.is_busy())
+    }
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn submit(&mut self, Submission { operations, bytes, is_ordered }: Submission) {
+        if operations.is_empty() {
+            return;
+        }
+        let unit = Pending { ordered: is_ordered.into(), bytes };
+        self.pending = Pending { ordered: self.pending.ordered + unit.ordered, bytes: self.pending.bytes + bytes };
+        let (client, notified) = (self.client.clone(), self.client.clone());
+        self.broker.context.store.submit(
+            bytes,
+            if is_ordered { Urgency::Now } else { Urgency::Soon },
+            |writer| Box::pin(apply(writer, client, operations)),
+            move |answers| notified.notify(Notice::Answered(unit, answers)),
+        );
+    }
+
+    pub(super) fn handle_answers(&mut self, unit: Pending, answers: Result<Vec<Answer>, Error>) -> Result<(), Fault> {
+        self.pending = Pending { ordered: self.pending.ordered - unit.ordered, bytes: self.pending.bytes - unit.bytes };
+        // Nothing was promised for QoS 0.
+        let answers = answers.or_else(|error| if unit.ordered == 0 { Ok(Vec::new()) } else { Err(error) });
+        // After a gap, a later acknowledgement would be taken for the missing one.
+        if self.has_failed_answer {
+            return Ok(());
+        }
+        let mut replies = Vec::new();
+        let written = answers
+            .map_err(Fault::from)
+            .and_then(|answers| answers.into_iter().try_for_each(|answer| self.write_answer(answer, &mut replies)));
+        self.client.mailbox.lock().outbound.reply(&replies);
+        self.has_failed_answer = written.is_err();
+        written
+    }
+
+    /// Tells backlogs and feeds what the client has taken.
+    #[inline]
+    pub(super) fn submit_progress(&self, progress: Vec<Progress>) {
+        if progress.is_empty() {
+            return;
+        }
+        let (mut own, mut served) = (Vec::with_capacity(progress.len()), Vec::new());
+        for step in progress {
+            match step {
+                Progress::Settled(Source::Feed(pump, receipt)) => served.push((pump, receipt)),
+                step => own.push(step),
+            }
+        }
+        for run in served.chunk_by(|(first, _), (second, _)| Arc::ptr_eq(first, second)) {
+            self.acknowledge_feed(&run[0].0, &Vec::from_iter(run.iter().map(|(_, receipt)| *receipt)));
+        }
+        if own.is_empty() {
+            return;
+        }
+        // A plain acknowledgement that a crash loses only means a repeat, which QoS 1 allows.
+        let can_wait = own.iter().all(|step| matches!(step, Progress::Settled(Source::Backlog(_))));
+        let (client, notified) = (self.client.clone(), self.client.clone());
+        self.broker.context.store.submit(
+            own.len() * size_of::<Progress>(),
+            if can_wait { Urgency::Soon } else { Urgency::Now },
+            |writer| Box::pin(async move { record_progress(writer, &client, own) }),
+            move |exchanges| match exchanges {
+                Ok(entries) if entries.is_empty() => (),
+                Ok(entries) => {
+                    notified.post(|mailbox| entries.into_iter().for_each(|id| mailbox.outbound.handle_commit(id)))
+                }
+                Err(error) => notified.close(error.into()),
+            },
+        );
+    }
+
+    fn acknowledge_feed(&self, pump: &Pump, receipts: &[i64]) {
+        if let (Some(position), Some(session)) = (pump.acknowledge(receipts), self.client.session()) {
+            let filter = pump.filter.clone();
+            self.broker.context.store.submit(
+                0,
+                Urgency::Soon,
+                move |writer| {
+                    Box::pin(
+                        async move { Ok(sql::set_position(&mut writer.unit.db, session, &filter, position).await?) },
+                    )
+                },
+                drop,
+            );
+        }
+    }
+
+    pub(super) fn request_page(&self, after: i64) {
+        let (client, notified) = (self.client.clone(), self.client.clone());
+        self.broker.context.store.submit(
+            0,
+            Urgency::Now,
+            move |writer| {
+                Box::pin(async move {
+                    let (sessions, unit) = writer.keeper::<Sessions>();
+                    sessions.read_page(unit, &client, after).await
+                })
+            },
+            move |result| result.unwrap_or_else(|error| notified.close(error.into())),
+        );
+    }
+}
+
+async fn apply(writer: &mut Writer, client: Arc<Client>, operations: Vec<Operation>) -> Result<Vec<Answer>, Error> {
+    let session = writer.keeper::<Sessions>().0.session_of(&client)?;
+    let hold_packet_id = |writer: &mut Writer, packet_id, is_held| {
+        session.into_iter().for_each(|session| writer.keeper::<Sessions>().0.set_received(session, packet_id, is_held));
+    };
+    let mut answers = Vec::with_capacity(operations.len());
+    for operation in operations {
+        match operation {
+            Operation::Publish(message, packet_id) => {
+                let (qos, is_plain) = (message.view().qos, topic::is_plain(message.topic()));
+                let answer = match Error::split(writer.publish(message).await)? {
+                    Ok(_) => Answer::Accepted(qos, packet_id),
+                    Err(refusal) => Answer::Refused { qos, packet_id, is_plain, refusal: refusal.into() },
+                };
+                if matches!(answer, Answer::Accepted(Qos::ExactlyOnce, _)) {
+                    hold_packet_id(writer, packet_id, true);
+                }
+                answers.push(answer);
+            }
+            Operation::Keep(message) => {
+                answers.extend(writer.keep(message).err().map(|cause| Answer::NotKept(cause.into())))
+            }
+            Operation::Release(packet_id) => {
+                hold_packet_id(writer, packet_id, false);
+                answers.push(Answer::Released { packet_id, was_held: true });
+            }
+            Operation::Answer(answer) => answers.push(answer),
+        }
+    }
+    Ok(answers)
+}
+
+/// Returns the entries whose QoS 2 exchange goes on after the commit.
+fn record_progress(writer: &mut Writer, client: &Client, progress: Vec<Progress>) -> Result<Vec<i64>, Error> {
+    let (sessions, _) = writer.keeper::<Sessions>();
+    let (session, mut exchanges) = (sessions.session_of(client)?, Vec::new());
+    for step in progress {
+        match step {
+            Progress::Settled(Source::Backlog(entry)) => sessions.settle(session, entry),
+            Progress::Settled(Source::Group(entry)) => sessions.settle(None, entry),
+            Progress::Settled(Source::Live | Source::Feed(..)) => (),
+            Progress::Received(entry) => {
+                session.into_iter().for_each(|session| sessions.release(session, entry));
+                exchanges.push(entry);
+            }
+            Progress::Completed(entry) => {
+                sessions.settle(session, entry);
+                exchanges.push(entry);
+            }
+        }
+    }
+    Ok(exchanges)
+}

@@ -1,0 +1,71 @@
+//! Subscriptions that another module serves by pull.
+
+use crate::client::Client;
+use crate::outbound::{Delivery, Queued, Source};
+use compact_str::CompactString;
+use messaging_core::bus::{Feed, Matched};
+use std::sync::Arc;
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+/// Moves a feed's messages to a client. Each unacknowledged message keeps it alive, so a worker may unsubscribe
+/// and then finish what it has.
+pub struct Pump {
+    feed: Arc<dyn Feed>,
+    pub filter: CompactString,
+    credit: Semaphore,
+}
+
+impl Pump {
+    /// Returns the position that a stored session has now reached, if the feed has positions.
+    pub fn acknowledge(&self, receipts: &[i64]) -> Option<i64> {
+        self.feed.acknowledge(receipts);
+        self.credit.add_permits(receipts.len());
+        self.feed.position()
+    }
+
+    async fn run(self: Arc<Self>, client: Arc<Client>, matched: Matched) {
+        while let Ok(first) = self.credit.acquire().await {
+            first.forget();
+            let credit = 1 + self.credit.forget_permits(usize::MAX);
+            let batch = match self.feed.pull(credit).await {
+                Ok(batch) => batch,
+                Err(error) => return client.close(error.into()),
+            };
+            self.credit.add_permits(credit.saturating_sub(batch.len()));
+            client.post(|mailbox| {
+                for served in batch {
+                    let delivery =
+                        Delivery { qos: matched.qos, retain: false, identifiers: matched.identifiers.clone() };
+                    mailbox.outbound.queue(Queued::new(
+                        served.message,
+                        delivery,
+                        Source::Feed(self.clone(), served.receipt),
+                    ));
+                }
+            });
+        }
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.feed.release();
+    }
+}
+
+/// Pulls for as long as it lives.
+pub struct FeedTask(AbortHandle);
+
+impl FeedTask {
+    pub fn spawn(client: Arc<Client>, filter: CompactString, matched: Matched, feed: Arc<dyn Feed>) -> Self {
+        let credit = Semaphore::new(feed.credit().clamp(1, client.window.into()));
+        FeedTask(tokio::spawn(Arc::new(Pump { feed, filter, credit }).run(client, matched)).abort_handle())
+    }
+}
+
+impl Drop for FeedTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

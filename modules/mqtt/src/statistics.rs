@@ -1,0 +1,183 @@
+//! The broker's counters, and Mosquitto's `$SYS` topics made from them.
+
+use crate::Broker;
+use crate::client::Client;
+use crate::outbound::Delivery;
+use crate::sessions::{LONG_BACKLOG, Sessions, sql};
+use messaging_core::auth::Action;
+use messaging_core::bus::{Matched, Message, Qos};
+use messaging_core::{Error, retained, topic};
+use parking_lot::Mutex;
+use serde::Serialize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: usize) {
+        if amount > 0 {
+            self.0.fetch_add(amount as u64, Ordering::Relaxed);
+        }
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub struct Statistics {
+    pub bytes_received: Counter,
+    bytes_sent: Counter,
+    pub messages_received: Counter,
+    messages_sent: Counter,
+    pub messages_refused: Counter,
+    /// Of connections that have ended.
+    pub messages_dropped: Counter,
+    pub most_clients: AtomicU64,
+    /// New subscribers that wait for the current values.
+    newcomers: Mutex<Vec<(Arc<Client>, String, Matched)>>,
+    newcomer_arrived: Notify,
+}
+
+impl Statistics {
+    #[inline]
+    pub fn count_sent(&self, bytes: usize, messages: u32) {
+        self.bytes_sent.add(bytes);
+        self.messages_sent.add(messages as usize);
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    clients: u64,
+    subscriptions: u64,
+    stored_sessions: u64,
+    offline_sessions: u64,
+    queued_messages: u64,
+    messages_received: u64,
+    messages_sent: u64,
+    messages_refused: u64,
+    messages_dropped: u64,
+    bytes_received: u64,
+    bytes_sent: u64,
+    long_backlogs: Vec<LongBacklog>,
+    #[serde(skip)]
+    retained: u64,
+}
+
+#[derive(Serialize)]
+struct LongBacklog {
+    /// A client id, or a shared filter.
+    name: String,
+    length: i64,
+}
+
+type Reading = fn(&Report, &Broker) -> String;
+
+const TOPICS: &[(&str, Reading)] = &[
+    ("$SYS/broker/version", |_, _| format!("messagingd version {}", env!("CARGO_PKG_VERSION"))),
+    ("$SYS/broker/uptime", |_, broker| format!("{} seconds", broker.started.elapsed().as_secs())),
+    ("$SYS/broker/clients/connected", |now, _| now.clients.to_string()),
+    ("$SYS/broker/clients/active", |now, _| now.clients.to_string()),
+    ("$SYS/broker/clients/disconnected", |now, _| now.offline_sessions.to_string()),
+    ("$SYS/broker/clients/inactive", |now, _| now.offline_sessions.to_string()),
+    ("$SYS/broker/clients/total", |now, _| (now.clients + now.offline_sessions).to_string()),
+    ("$SYS/broker/clients/maximum", |_, broker| broker.statistics.most_clients.load(Ordering::Relaxed).to_string()),
+    ("$SYS/broker/subscriptions/count", |now, _| now.subscriptions.to_string()),
+    ("$SYS/broker/retained messages/count", |now, _| now.retained.to_string()),
+    ("$SYS/broker/messages/stored", |now, _| (now.retained + now.queued_messages).to_string()),
+    ("$SYS/broker/store/messages/count", |now, _| (now.retained + now.queued_messages).to_string()),
+    ("$SYS/broker/messages/received", |now, _| now.messages_received.to_string()),
+    ("$SYS/broker/messages/sent", |now, _| now.messages_sent.to_string()),
+    ("$SYS/broker/publish/messages/received", |now, _| now.messages_received.to_string()),
+    ("$SYS/broker/publish/messages/sent", |now, _| now.messages_sent.to_string()),
+    ("$SYS/broker/publish/messages/dropped", |now, _| now.messages_dropped.to_string()),
+    ("$SYS/broker/bytes/received", |now, _| now.bytes_received.to_string()),
+    ("$SYS/broker/bytes/sent", |now, _| now.bytes_sent.to_string()),
+];
+
+impl Broker {
+    /// Makes the rows that readers count hold every change so far.
+    pub(crate) async fn index_backlogs(&self) -> Result<(), Error> {
+        let indexed = self.context.store.write(0, |writer| {
+            Box::pin(async move {
+                let (sessions, unit) = writer.keeper::<Sessions>();
+                Ok(sessions.index_all(unit).await?)
+            })
+        });
+        indexed.await
+    }
+
+    pub(crate) async fn report(&self) -> Result<Report, Error> {
+        self.index_backlogs().await?;
+        let (counters, store) = (&self.statistics, &self.context.store);
+        let mut report = Report {
+            messages_received: counters.messages_received.get(),
+            messages_sent: counters.messages_sent.get(),
+            messages_refused: counters.messages_refused.get(),
+            messages_dropped: counters.messages_dropped.get(),
+            bytes_received: counters.bytes_received.get(),
+            bytes_sent: counters.bytes_sent.get(),
+            retained: retained::count(store).await?.unsigned_abs(),
+            ..Report::default()
+        };
+        let mut online_sessions = 0;
+        for client in self.clients() {
+            report.clients += 1;
+            report.subscriptions += client.subscriptions.lock().len() as u64;
+            report.messages_dropped += client.mailbox.lock().outbound.dropped;
+            online_sessions += u64::from(client.session().is_some());
+        }
+        let db = &mut store.read().await?;
+        report.stored_sessions = sql::count(db).await?.unsigned_abs();
+        report.offline_sessions = report.stored_sessions.saturating_sub(online_sessions);
+        report.queued_messages = sql::backlog_total(db).await?.unsigned_abs();
+        let long = sql::long_backlogs(db, LONG_BACKLOG).await?;
+        report.long_backlogs = long.into_iter().map(|(name, length)| LongBacklog { name, length }).collect();
+        Ok(report)
+    }
+
+    /// Gives a new subscription the current values, as if they were retained.
+    pub(crate) fn send_statistics(&self, client: &Arc<Client>, filter: &str, matched: &Matched) {
+        self.statistics.newcomers.lock().push((client.clone(), filter.into(), matched.clone()));
+        self.statistics.newcomer_arrived.notify_one();
+    }
+
+    /// Publishes the values at each interval. Nothing is counted while nobody subscribes.
+    pub(crate) async fn publish_statistics(self: Arc<Self>) {
+        let (bus, statistics) = (&self.context.bus, &self.statistics);
+        let mut interval = tokio::time::interval(self.config.statistics_interval.0.max(Duration::from_millis(100)));
+        interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let is_due = tokio::select! {
+                _ = interval.tick() => TOPICS.iter().any(|(topic, _)| bus.routes().has_live_subscriber(topic)),
+                () = statistics.newcomer_arrived.notified() => false,
+            };
+            let newcomers = std::mem::take(&mut *statistics.newcomers.lock());
+            if !is_due && newcomers.is_empty() {
+                continue;
+            }
+            let Ok(report) = self.report().await else { continue };
+            for (topic, reading) in TOPICS {
+                let value = reading(&report, &self);
+                let message = Message::new(topic, value.as_bytes(), Qos::AtMostOnce);
+                for (client, _, matched) in newcomers.iter().filter(|(_, filter, _)| topic::matches(filter, topic)) {
+                    if client.principal.may(Action::Subscribe, topic) {
+                        client.post(|mailbox| {
+                            mailbox.outbound.send_live(&message, Delivery::retained(&message, matched))
+                        });
+                    }
+                }
+                if is_due {
+                    bus.deliver(None, message);
+                }
+            }
+        }
+    }
+}
