@@ -106,16 +106,18 @@ fn check_not_emptied(database: &Location, folder: &DataDir) -> anyhow::Result<()
     Ok(())
 }
 
-/// Makes the user `admin` and its token on the first start, and again if the token's file was deleted.
+/// Makes the user `admin` and its token on the first start, and replaces the token if its file was deleted.
 async fn ensure_admin(context: &Context, folder: &DataDir) -> anyhow::Result<bool> {
     if context.auth.user_count() > 0 && folder.file(data_dir::ADMIN_TOKEN).exists() {
         return Ok(false);
     }
-    let token = context.store.write(0, |writer| {
+    let token = context.store.write_with(|accounts: &mut Accounts, unit| {
         Box::pin(async move {
-            let (accounts, unit) = writer.keeper::<Accounts>();
             let change = UserChange { roles: Some(vec![ADMIN.into()]), ..UserChange::default() };
-            accounts.put_user(unit, ADMIN, change).await?;
+            let (admin, _) = accounts.put_user(unit, ADMIN, change).await?;
+            for old in admin.tokens.iter().filter(|token| token.label.as_deref() == Some(data_dir::ADMIN_TOKEN)) {
+                accounts.revoke_token(unit, ADMIN, old.id).await?;
+            }
             Ok(accounts.add_token(unit, ADMIN, Some(data_dir::ADMIN_TOKEN.into())).await?.1)
         })
     });

@@ -8,6 +8,7 @@ use crate::store::{Keeper, Keepers, Store};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use std::any::TypeId;
+use std::fmt::Debug;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -58,7 +59,7 @@ pub trait Module: Send + Sync + Sized + 'static {
     /// Also the name of its table in the configuration.
     const NAME: &'static str;
     const GRANTS: &'static [Grant] = &[];
-    type Config: DeserializeOwned + Send + 'static;
+    type Config: DeserializeOwned + Debug + Send + 'static;
 
     /// Its `listen` keys, each with the path of the table it is in. All are bound before anything starts.
     fn ports(_config: &Self::Config) -> Vec<(&'static str, &Addresses)> {
@@ -97,6 +98,10 @@ impl ModuleKind {
     pub const fn of<M: Module>() -> Self {
         ModuleKind { name: M::NAME, grants: M::GRANTS, plan: plan::<M> }
     }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
 }
 
 type Build = Box<dyn FnOnce(&mut Setup) -> Arc<dyn Built> + Send>;
@@ -105,6 +110,7 @@ type Build = Box<dyn FnOnce(&mut Setup) -> Arc<dyn Built> + Send>;
 pub(crate) struct Planned {
     pub name: &'static str,
     pub ports: Vec<Port>,
+    pub description: String,
     pub build: Build,
 }
 
@@ -112,7 +118,12 @@ fn plan<M: Module>(table: &Table<'_>) -> anyhow::Result<Planned> {
     let config: M::Config = table.read()?;
     let ports = M::ports(&config).into_iter();
     let ports = ports.flat_map(|(name, list)| list.0.iter().map(move |&address| Port { name, address })).collect();
-    Ok(Planned { name: M::NAME, ports, build: Box::new(|setup| M::build(config, setup)) })
+    Ok(Planned {
+        name: M::NAME,
+        ports,
+        description: format!("{config:?}"),
+        build: Box::new(|setup| M::build(config, setup)),
+    })
 }
 
 /// [`Module`] without its types.

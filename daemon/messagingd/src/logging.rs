@@ -1,8 +1,8 @@
 //! Logs on standard error, as text or JSON.
 
-use messaging_core::config::{LogConfig, LogFormat, LogLevel};
+use messaging_core::config::{LogConfig, LogFormat};
 use std::io::{IsTerminal, stderr};
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
@@ -22,19 +22,12 @@ impl Logging {
         Logging(handle)
     }
 
-    pub fn set_level(&self, level: LogLevel) {
+    pub fn set_level(&self, level: Level) {
         let _ = self.0.reload(targets(level));
     }
 }
 
 /// Libraries log only their errors: further down they print what passes through them, secrets too.
-fn targets(level: LogLevel) -> Targets {
-    let level = match level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-        LogLevel::Trace => LevelFilter::TRACE,
-    };
-    Targets::new().with_target("messaging", level).with_default(LevelFilter::ERROR)
+fn targets(level: Level) -> Targets {
+    Targets::new().with_target("messaging", level).with_default(Level::ERROR)
 }

@@ -8,12 +8,10 @@ mod serve;
 
 use clap::{Args, Parser, Subcommand};
 use commands::{messages, mqtt, status, tokens, users};
-use messaging_core::ModuleKind;
 use messaging_core::config::{Plan, Source};
+use messagingd::MODULES;
 use std::path::PathBuf;
 use std::process::ExitCode;
-
-const MODULES: &[ModuleKind] = &[ModuleKind::of::<messaging_mqtt::Broker>()];
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -3,13 +3,16 @@
 use crate::Options;
 use crate::api::reachable;
 use crate::logging::Logging;
-use messaging_core::config::{Plan, Source};
+use messaging_core::config::{LogFormat, Plan, Source};
 use messaging_core::{Daemon, data_dir};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::time::Duration;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+const COLLECT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let (plan, source) = options.plan()?;
@@ -28,10 +31,14 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let daemon = Daemon::start(plan).await?;
+    daemon.context.spawn_until_stop(give_memory_back());
     let folder = &daemon.context.config.data_dir;
     daemon.ports.iter().for_each(|port| tracing::info!("{} listens on {}", port.name, port.address));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %folder.display(), "ready");
-    if daemon.is_first_start {
+    // Text between the lines would break a reader of JSON logs.
+    if daemon.is_first_start
+        && (matches!(daemon.context.config.log.format, LogFormat::Text) || std::io::stdout().is_terminal())
+    {
         let _ = std::io::stdout().write_all(greeting(&daemon, source.file()).as_bytes());
     }
     loop {
@@ -44,6 +51,14 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     daemon.stop().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// The allocator returns freed memory only while it is in use, so a daemon gone quiet would keep its peak.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(COLLECT_INTERVAL).await;
+        mimalloc::collect(true);
+    }
 }
 
 fn reload(options: &Options, daemon: &Daemon, logging: &Logging) {

@@ -1,1 +1,38 @@
+//! Starts a daemon for a test and speaks to it. Everything here panics on failure.
+//!
+//! With `TEST_POSTGRES_URL` set, each [`Embedded`] daemon gets a new database on that server in place of SQLite.
 
+mod embedded;
+pub mod mqtt;
+mod process;
+mod target;
+
+pub use embedded::Embedded;
+pub use process::Process;
+pub use target::{Answer, Events, Target};
+
+use std::time::Duration;
+
+/// How long a test waits for something that should happen. It bounds a failure and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn patiently<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Waits until `check` holds.
+pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    patiently(what, async {
+        while !check().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// A configuration with a data folder beside it and free ports, plus `extra`, whose keys must be dotted
+/// where they add to `http` or `mqtt`.
+fn configuration(with_mqtt: bool, extra: &str) -> String {
+    let mqtt = if with_mqtt { "mqtt.listen = '127.0.0.1:0'\n" } else { "" };
+    format!("data_dir = 'data'\nhttp.listen = '127.0.0.1:0'\n{mqtt}{extra}\n")
+}

@@ -3,13 +3,13 @@
 use crate::Broker;
 use crate::client::Client;
 use crate::codec::{Fault, Reason, SubscribeOptions};
-use crate::sessions::{Sessions, sql};
+use crate::sessions::{Selection, Sessions, sql};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use messaging_core::auth::{ANONYMOUS_ID, no_such_user};
 use messaging_core::http::{Admin, List, Paging, Path, Problem, Query};
-use messaging_core::{Refusal, clock};
+use messaging_core::{Error, Refusal, clock};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use utoipa::{IntoParams, ToSchema};
@@ -213,12 +213,15 @@ impl MqttSession {
     }
 }
 
+async fn select(broker: &Broker, selection: Selection) -> Result<Vec<sql::Summary>, Error> {
+    let store = &broker.context.store;
+    store
+        .write_with(|sessions: &mut Sessions, unit| Box::pin(async { Ok(sessions.summaries(unit, selection).await?) }))
+        .await
+}
+
 async fn find_session(broker: &Broker, whose: &Whose, client_id: &str) -> Result<MqttSession, Problem> {
-    let (user_id, mut found) = (whose.user_id(broker)?, Vec::new());
-    // No client id has one, and PostgreSQL takes no text that does.
-    if !client_id.contains('\0') {
-        found = sql::summaries_by_client_id(&mut broker.context.store.read().await?, client_id).await?;
-    }
+    let (user_id, mut found) = (whose.user_id(broker)?, select(broker, Selection::ClientId(client_id.into())).await?);
     found.retain(|summary| user_id.is_none_or(|id| id == summary.1));
     Ok(MqttSession::new(broker, only_one(found, "stored session", client_id)?))
 }
@@ -233,8 +236,7 @@ async fn list_sessions(
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<MqttSession>>, Problem> {
     let (user_id, after, limit) = (whose.user_id(&broker)?, paging.after()?, paging.limit()?);
-    broker.index_backlogs().await?;
-    let summaries = sql::summaries(&mut broker.context.store.read().await?, user_id, after, limit + 1).await?;
+    let summaries = select(&broker, Selection::Page { user_id, after, limit: limit + 1 }).await?;
     let items = summaries.into_iter().map(|summary| MqttSession::new(&broker, summary)).collect();
     Ok(Json(List::page(items, limit, |session: &MqttSession| session.id)))
 }
@@ -248,7 +250,6 @@ async fn get_session(
     Path(client_id): Path<String>,
     Query(whose): Query<Whose>,
 ) -> Result<Json<MqttSession>, Problem> {
-    broker.index_backlogs().await?;
     let session = find_session(&broker, &whose, &client_id).await?;
     let stored = sql::subscriptions(&mut broker.context.store.read().await?, session.id).await?;
     let subscriptions = stored.iter().map(|stored| MqttSubscription::new(&stored.filter, stored.options)).collect();
@@ -267,12 +268,10 @@ async fn delete_session(
     Query(whose): Query<Whose>,
 ) -> Result<StatusCode, Problem> {
     let id = find_session(&broker, &whose, &client_id).await?.id;
-    let ended = broker.context.store.write(0, move |writer| {
-        Box::pin(async move {
-            let (sessions, unit) = writer.keeper::<Sessions>();
-            Ok(sessions.end(unit, &[id]).await?)
-        })
-    });
+    let ended = broker
+        .context
+        .store
+        .write_with(move |sessions: &mut Sessions, unit| Box::pin(async move { Ok(sessions.end(unit, &[id]).await?) }));
     ended.await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,11 +6,12 @@ use crate::codec::{Fault, Reason};
 use crate::live_groups::LiveGroups;
 use crate::sessions::Sessions;
 use crate::statistics::Statistics;
-use compact_str::CompactString;
 use dashmap::DashMap;
 use messaging_core::Context;
+use messaging_core::auth::Principal;
 use messaging_core::bus::{Message, Qos};
 use messaging_core::store::Urgency;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -18,16 +19,28 @@ use std::time::Instant;
 pub struct Broker {
     pub(crate) context: Arc<Context>,
     pub(crate) config: Config,
-    /// By user id and client id.
-    clients: DashMap<(i64, CompactString), Arc<Client>>,
+    clients: DashMap<Name, Arc<Client>>,
     pub(crate) live_groups: LiveGroups,
     pub(crate) statistics: Statistics,
     pub(crate) started: Instant,
 }
 
-fn name_of(client: &Client) -> (i64, CompactString) {
-    (client.principal.user.id, client.principal.client.clone())
+/// A user id and a client id together.
+struct Name(Arc<Principal>);
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.0.user.id, &self.0.client).hash(state);
+    }
 }
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.is_same_client(Some(&other.0))
+    }
+}
+
+impl Eq for Name {}
 
 pub fn shutting_down() -> Fault {
     Fault::new(Reason::SERVER_SHUTTING_DOWN, "the daemon is stopping")
@@ -45,7 +58,7 @@ impl Broker {
 
     /// Takes over from a connection of the same client, and waits until that has let go. [MQTT-3.1.4-3]
     pub(crate) async fn register(&self, client: &Arc<Client>) {
-        if let Some(previous) = self.clients.insert(name_of(client), client.clone()) {
+        if let Some(previous) = self.clients.insert(Name(client.principal.clone()), client.clone()) {
             let cause = format!("another connection with this client id came from {}", client.peer.address);
             previous.close(Fault::new(Reason::SESSION_TAKEN_OVER, cause));
             previous.wait_until_gone().await;
@@ -59,7 +72,7 @@ impl Broker {
     }
 
     pub(crate) fn unregister(&self, client: &Client) {
-        self.clients.remove_if(&name_of(client), |_, listed| listed.key == client.key);
+        self.clients.remove_if(&Name(client.principal.clone()), |_, listed| listed.key == client.key);
         client.gone.close();
     }
 

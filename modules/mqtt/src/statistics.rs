@@ -3,7 +3,7 @@
 use crate::Broker;
 use crate::client::Client;
 use crate::outbound::Delivery;
-use crate::sessions::{LONG_BACKLOG, Sessions, sql};
+use crate::sessions::{LongBacklog, Sessions, sql};
 use messaging_core::auth::Action;
 use messaging_core::bus::{Matched, Message, Qos};
 use messaging_core::{Error, retained, topic};
@@ -71,13 +71,6 @@ pub struct Report {
     retained: u64,
 }
 
-#[derive(Serialize)]
-struct LongBacklog {
-    /// A client id, or a shared filter.
-    name: String,
-    length: i64,
-}
-
 type Reading = fn(&Report, &Broker) -> String;
 
 const TOPICS: &[(&str, Reading)] = &[
@@ -103,19 +96,7 @@ const TOPICS: &[(&str, Reading)] = &[
 ];
 
 impl Broker {
-    /// Makes the rows that readers count hold every change so far.
-    pub(crate) async fn index_backlogs(&self) -> Result<(), Error> {
-        let indexed = self.context.store.write(0, |writer| {
-            Box::pin(async move {
-                let (sessions, unit) = writer.keeper::<Sessions>();
-                Ok(sessions.index_all(unit).await?)
-            })
-        });
-        indexed.await
-    }
-
     pub(crate) async fn report(&self) -> Result<Report, Error> {
-        self.index_backlogs().await?;
         let (counters, store) = (&self.statistics, &self.context.store);
         let mut report = Report {
             messages_received: counters.messages_received.get(),
@@ -134,12 +115,11 @@ impl Broker {
             report.messages_dropped += client.mailbox.lock().outbound.dropped;
             online_sessions += u64::from(client.session().is_some());
         }
-        let db = &mut store.read().await?;
-        report.stored_sessions = sql::count(db).await?.unsigned_abs();
+        report.stored_sessions = sql::count(&mut store.read().await?).await?.unsigned_abs();
         report.offline_sessions = report.stored_sessions.saturating_sub(online_sessions);
-        report.queued_messages = sql::backlog_total(db).await?.unsigned_abs();
-        let long = sql::long_backlogs(db, LONG_BACKLOG).await?;
-        report.long_backlogs = long.into_iter().map(|(name, length)| LongBacklog { name, length }).collect();
+        let backlogs = store
+            .write_with(|sessions: &mut Sessions, unit| Box::pin(async { Ok(sessions.backlog_report(unit).await?) }));
+        (report.queued_messages, report.long_backlogs) = backlogs.await?;
         Ok(report)
     }
 

@@ -8,13 +8,14 @@ pub(crate) use plan::HTTP;
 pub use plan::{Plan, Port};
 pub(crate) use source::Table;
 pub use source::{Source, nearest};
-pub use values::{Addresses, Size, Span, WebAddress};
+pub use values::{Addresses, Size, Span, WebAddress, one_of};
 
 use crate::auth::Role;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+use tracing::Level;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,30 +30,34 @@ pub struct Config {
     pub roles: BTreeMap<String, Role>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogConfig {
-    pub level: LogLevel,
+    #[serde(deserialize_with = "log_level")]
+    pub level: Level,
+    #[serde(deserialize_with = "log_format")]
     pub format: LogFormat,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogLevel {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-    Trace,
+impl Default for LogConfig {
+    fn default() -> Self {
+        LogConfig { level: Level::INFO, format: LogFormat::Text }
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug)]
 pub enum LogFormat {
-    #[default]
     Text,
     Json,
+}
+
+fn log_level<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Level, D::Error> {
+    let levels = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+    one_of(deserializer, &levels.map(|level| (level.as_str(), level)))
+}
+
+fn log_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<LogFormat, D::Error> {
+    one_of(deserializer, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -56,6 +56,11 @@ impl Plan {
         self.modules.iter().map(|module| module.name).collect()
     }
 
+    /// Every setting, to compare two plans by.
+    pub fn describe(&self) -> Vec<String> {
+        self.modules.iter().map(|module| module.description.clone()).chain([format!("{:?}", self.config)]).collect()
+    }
+
     pub(crate) fn roles(&self) -> Roles {
         Roles::new(&self.config.roles, &self.grants)
     }

@@ -126,6 +126,16 @@ impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for Text<F> {
     }
 }
 
+/// One of some words, in any letter case.
+pub fn one_of<'de, D: Deserializer<'de>, T: Copy>(deserializer: D, choices: &[(&str, T)]) -> Result<T, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let words = Vec::from_iter(choices.iter().map(|(word, _)| word.to_lowercase()));
+        de::Error::custom(format!("bad value {text:?}{}", super::nearest(&text, words.iter().map(String::as_str))))
+    })
+}
+
 /// An `http` or `https` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WebAddress {

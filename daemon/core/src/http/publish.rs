@@ -17,13 +17,15 @@ use utoipa_axum::routes;
 const UNSAID_TYPES: [&str; 2] = ["application/x-www-form-urlencoded", "application/octet-stream"];
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Context>> {
-    OpenApiRouter::new().routes(routes!(publish))
+    OpenApiRouter::new().routes(routes!(publish)).routes(routes!(publish_by_query))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Options {
+    /// The topic, where the path has none.
+    topic: Option<String>,
     /// Keep it as the topic's last value. An empty body clears that value.
     retain: Option<bool>,
     /// The QoS that subscribers get it with at most. 1 by default.
@@ -48,13 +50,33 @@ struct Published {
     request_body(content = String, content_type = "*/*", description = "The payload, as it is."),
     responses((status = OK, body = Published)))]
 async fn publish(
-    State(context): State<Arc<Context>>,
+    context: State<Arc<Context>>,
     caller: Caller,
     Path(topic): Path<String>,
+    Query(mut options): Query<Options>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Published>, Problem> {
+    if options.topic.replace(topic).is_some() {
+        return Err(Problem::invalid("the topic is in both the path and the query"));
+    }
+    publish_by_query(context, caller, Query(options), headers, body).await
+}
+
+/// Publish a message, with its topic in the query
+///
+/// For topics with the levels `.` or `..`, which clients remove from a path.
+#[utoipa::path(post, path = "/api/v1/publish", tag = "bus", params(Options),
+    request_body(content = String, content_type = "*/*", description = "The payload, as it is."),
+    responses((status = OK, body = Published)))]
+async fn publish_by_query(
+    State(context): State<Arc<Context>>,
+    caller: Caller,
     Query(options): Query<Options>,
     headers: HeaderMap,
     Body(payload): Body,
 ) -> Result<Json<Published>, Problem> {
+    let topic = options.topic.ok_or_else(|| Problem::invalid("name a topic, as in /api/v1/publish/sensors/door"))?;
     let qos = Qos::from_number(options.qos.unwrap_or(1)).filter(|&qos| qos > Qos::AtMostOnce);
     let mut properties = Vec::new();
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());

@@ -123,11 +123,8 @@ async fn revoke_token(
         context.auth.tokens(id.saturating_sub(1), 1).pop().filter(|(_, token)| token.id == id).map(|(name, _)| name);
     check_manages_account(&caller, owner.as_deref().unwrap_or(&caller.principal.user.name))?;
     let name = owner.ok_or_else(|| Refusal::not_found(format!("there is no token {id}")))?;
-    let revoked = context.store.write(0, move |writer| {
-        Box::pin(async move {
-            let (accounts, unit) = writer.keeper::<Accounts>();
-            accounts.revoke_token(unit, &name, id).await
-        })
+    let revoked = context.store.write_with(move |accounts: &mut Accounts, unit| {
+        Box::pin(async move { accounts.revoke_token(unit, &name, id).await })
     });
     revoked.await?;
     tracing::info!(id, by = ?caller.principal.user.name, "a token was revoked");

@@ -133,11 +133,8 @@ async fn put_user(
         must_be_new: headers.contains_key(header::IF_NONE_MATCH),
         must_exist: headers.contains_key(header::IF_MATCH) || !is_admin,
     };
-    let changed = context.store.write(0, |writer| {
-        Box::pin(async move {
-            let (accounts, unit) = writer.keeper::<Accounts>();
-            accounts.put_user(unit, &name, change).await
-        })
+    let changed = context.store.write_with(|accounts: &mut Accounts, unit| {
+        Box::pin(async move { accounts.put_user(unit, &name, change).await })
     });
     let (user, new) = changed.await?;
     tracing::info!(user = ?user.name, by = ?caller.principal.user.name, "a user was {}", if new { "added" } else { "changed" });

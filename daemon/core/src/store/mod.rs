@@ -90,6 +90,19 @@ impl Store {
         async { receiver.await.unwrap_or_else(|_| Err(inbox::stopped().into())) }
     }
 
+    /// [`Store::write`] for a small unit that needs only one keeper.
+    pub fn write_with<K, T, W>(&self, work: W) -> impl Future<Output = Result<T, Error>> + use<K, T, W>
+    where
+        K: Keeper,
+        T: Send + 'static,
+        W: for<'a> FnOnce(&'a mut K, &'a mut Unit) -> Work<'a, T> + Send + 'static,
+    {
+        self.write(0, |writer| {
+            let (keeper, unit) = writer.keeper();
+            work(keeper, unit)
+        })
+    }
+
     /// Whether `store.max_uncommitted` is reached, so that those with units pending should stop reading.
     pub fn is_busy(&self) -> bool {
         self.0.inbox.is_busy()

@@ -6,7 +6,6 @@ use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use messaging_core::topic;
 use reqwest::Method;
 use serde_json::Value;
 use std::ffi::OsString;
@@ -42,8 +41,8 @@ pub fn payload(argument: Option<OsString>) -> anyhow::Result<Vec<u8>> {
 
 impl Publish {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
-        topic::check_name(&self.topic)?;
-        let request = api.request(Method::POST, &["publish", &self.topic]).query(&[("retain", self.retain)]);
+        let request =
+            api.request(Method::POST, &["publish"]).query(&[("topic", &self.topic)]).query(&[("retain", self.retain)]);
         let request = request.query(&[("qos", self.qos.map(u32::from)), ("ttl", self.ttl)]);
         api.send(request.body(payload(self.message)?)).await.map(drop)
     }

@@ -54,6 +54,7 @@ pub struct Publish<'a> {
 
 /// The value of each is its packet's first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "the specification's names")]
 pub enum AckKind {
     PubAck = 0x40,
     PubRec = 0x50,

@@ -119,11 +119,8 @@ impl Connection {
 
     async fn put_session_away(&self, departure: Departure) -> Result<(), Error> {
         let client = self.client.clone();
-        let closed = self.broker.context.store.write(0, |writer| {
-            Box::pin(async move {
-                let (sessions, unit) = writer.keeper::<Sessions>();
-                Ok(sessions.close(unit, &client, departure).await?)
-            })
+        let closed = self.broker.context.store.write_with(|sessions: &mut Sessions, unit| {
+            Box::pin(async move { Ok(sessions.close(unit, &client, departure).await?) })
         });
         closed.await
     }

@@ -32,13 +32,15 @@ struct Applicant {
     login_error: Option<LoginError>,
 }
 
+pub struct Arrival {
+    pub broker: Arc<Broker>,
+    pub peer: Peer,
+    pub is_websocket: bool,
+}
+
 /// Returns the connection once CONNACK is on its way; or refuses it, says why, and closes.
-pub async fn accept<S: Stream>(
-    broker: Arc<Broker>,
-    socket: &mut Socket<S>,
-    peer: Peer,
-    is_websocket: bool,
-) -> Option<Connection> {
+pub async fn accept<S: Stream>(arrival: Box<Arrival>, socket: &mut Socket<S>) -> Option<Connection> {
+    let Arrival { broker, peer, is_websocket } = *arrival;
     let dialect = Dialect::of(Version::V311);
     let mut applicant = Applicant { dialect, client_id: String::new(), user: String::new(), login_error: None };
     let fault = match admit(&broker, socket, (peer, is_websocket), &mut applicant).await {
@@ -242,14 +244,11 @@ impl Connection {
             return Ok(false);
         }
         let (terms, will) = ((connect.clean_start, self.session_expiry), self.will.clone());
-        let opened = store.write(0, move |writer| {
-            Box::pin(async move {
-                let (sessions, unit) = writer.keeper::<Sessions>();
-                sessions.open(unit, &client, terms, will.as_deref()).await
-            })
+        let opened = store.write_with(move |sessions: &mut Sessions, unit| {
+            Box::pin(async move { sessions.open(unit, &client, terms, will.as_deref()).await })
         });
         let Some(resumed) = opened.await? else { return Ok(false) };
-        self.inbound.received.extend(resumed.received);
+        resumed.received.into_iter().for_each(|packet_id| _ = self.inbound.received().insert(packet_id));
         self.restore_subscriptions(resumed.subscriptions).await?;
         Ok(true)
     }

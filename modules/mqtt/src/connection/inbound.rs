@@ -16,13 +16,18 @@ const MAX_REQUESTS: usize = 1024;
 
 #[derive(Default)]
 pub struct Inbound {
+    tables: Option<Box<Tables>>,
+    /// QoS 1 messages whose PUBACK waits for the writer.
+    unanswered: u32,
+    refusals: u32,
+}
+
+/// Most clients use neither of these.
+#[derive(Default)]
+struct Tables {
     /// By alias, less one. Empty where none is set.
     aliases: Vec<CompactString>,
-    /// Packet ids of QoS 2 messages that the client has not released.
-    pub received: HashSet<u16>,
-    /// QoS 1 messages whose PUBACK waits for the writer.
-    pub unanswered: u32,
-    refusals: u32,
+    received: HashSet<u16>,
 }
 
 /// Why handling stopped.
@@ -173,14 +178,15 @@ impl Connection {
     /// Counts a QoS 1 or 2 message against the Receive Maximum. False for a repeat. [MQTT-4.3.3-10]
     #[inline]
     fn admit(&mut self, qos: Qos, packet_id: u16) -> Result<bool, Fault> {
-        let Inbound { received, unanswered, .. } = &mut self.inbound;
+        let inbound = &mut self.inbound;
         match qos {
-            Qos::ExactlyOnce if !received.insert(packet_id) => return Ok(false),
+            Qos::ExactlyOnce if !inbound.received().insert(packet_id) => return Ok(false),
             Qos::ExactlyOnce => (),
-            _ => *unanswered += 1,
+            _ => inbound.unanswered += 1,
         }
         let limit = self.broker.config.receive_maximum.get();
-        if self.client.dialect.is_v5() && *unanswered as usize + received.len() > limit.into() {
+        let unreleased = inbound.tables.as_ref().map_or(0, |tables| tables.received.len());
+        if self.client.dialect.is_v5() && inbound.unanswered as usize + unreleased > limit.into() {
             let cause = format!("more than `mqtt.receive_maximum`, {limit}, messages are unacknowledged");
             return Err(Fault::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, cause));
         }
@@ -204,7 +210,7 @@ impl Connection {
     }
 
     fn handle_release(&mut self, packet_id: u16, harvest: &mut Harvest) -> Result<(), Fault> {
-        let was_held = self.inbound.received.remove(&packet_id);
+        let was_held = self.inbound.received().remove(&packet_id);
         if was_held && self.client.session().is_some() {
             harvest.submission.push(Operation::Release(packet_id));
             return Ok(());
@@ -258,7 +264,7 @@ impl Connection {
                         dialect.negative_ack(replies, AckKind::PubAck, packet_id, &fault);
                     }
                     Qos::ExactlyOnce => {
-                        self.inbound.received.remove(&packet_id);
+                        self.inbound.received().remove(&packet_id);
                         dialect.negative_ack(replies, AckKind::PubRec, packet_id, &fault);
                     }
                 }
@@ -292,6 +298,12 @@ impl Connection {
 }
 
 impl Inbound {
+    /// Packet ids of QoS 2 messages that the client has not released.
+    #[inline]
+    pub fn received(&mut self) -> &mut HashSet<u16> {
+        &mut self.tables.get_or_insert_default().received
+    }
+
     /// Sets the alias if there is a topic, and returns what it stands for.
     fn resolve_alias(&mut self, alias: u16, topic: &str) -> Result<CompactString, Fault> {
         // [MQTT-3.3.2-8], [MQTT-3.3.2-9]
@@ -299,12 +311,12 @@ impl Inbound {
             let cause = format!("the topic alias {alias} is not from 1 to {MAX_TOPIC_ALIASES}");
             return Err(Fault::new(Reason::TOPIC_ALIAS_INVALID, cause));
         }
-        let index = usize::from(alias) - 1;
+        let (aliases, index) = (&mut self.tables.get_or_insert_default().aliases, usize::from(alias) - 1);
         if !topic.is_empty() {
-            self.aliases.resize(self.aliases.len().max(index + 1), CompactString::default());
-            self.aliases[index] = topic.into();
+            aliases.resize(aliases.len().max(index + 1), CompactString::default());
+            aliases[index] = topic.into();
         }
-        let known = self.aliases.get(index).filter(|topic| !topic.is_empty());
+        let known = aliases.get(index).filter(|topic| !topic.is_empty());
         known.cloned().ok_or_else(|| Fault::protocol(format!("the topic alias {alias} was never set")))
     }
 }

@@ -13,6 +13,7 @@ use crate::client::{Client, log_client};
 use crate::codec::{Fault, Reason, Will};
 use closing::Ending;
 use futures_util::FutureExt;
+use handshake::Arrival;
 use inbound::{Inbound, Stop};
 use messaging_core::Error;
 use messaging_core::listen::Peer;
@@ -68,10 +69,9 @@ struct Connection {
 /// Most clients are idle most of the time, so the steps that they are not in live in boxes of their own.
 pub fn serve<S: Stream>(broker: Arc<Broker>, stream: S, peer: Peer, is_websocket: bool) -> impl Future<Output = ()> {
     let mut socket = Socket::new(stream);
-    let mut start = Some(Box::new((broker, peer)));
+    let arrival = Box::new(Arrival { broker, peer, is_websocket });
     async move {
-        let Some((broker, peer)) = start.take().map(|start| *start) else { return };
-        let Some(mut connection) = Box::pin(handshake::accept(broker, &mut socket, peer, is_websocket)).await else {
+        let Some(mut connection) = Box::pin(handshake::accept(arrival, &mut socket)).await else {
             return;
         };
         let ending = AssertUnwindSafe(connection.run(&mut socket)).catch_unwind().await;

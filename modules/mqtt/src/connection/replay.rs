@@ -26,7 +26,8 @@ pub struct Replay {
 
 #[derive(Default)]
 pub struct Replays {
-    waiting: VecDeque<Replay>,
+    #[expect(clippy::box_collection, reason = "every idle connection has this field")]
+    waiting: Option<Box<VecDeque<Replay>>>,
     /// Some are with the writer.
     pub is_reading: bool,
 }
@@ -34,7 +35,13 @@ pub struct Replays {
 impl Replays {
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        !self.is_reading && !self.waiting.is_empty()
+        !self.is_reading && self.waiting.is_some()
+    }
+
+    fn change<T>(&mut self, change: impl FnOnce(&mut VecDeque<Replay>) -> T) -> T {
+        let result = change(self.waiting.get_or_insert_default());
+        self.waiting.take_if(|waiting| waiting.is_empty());
+        result
     }
 }
 
@@ -48,9 +55,9 @@ impl Connection {
     /// Changes which replays wait, and holds live messages for the next page if the client is ready for one.
     /// Returns whether it is; then [`Connection::request_replay_page`] must follow.
     pub(super) fn change_replays(&mut self, change: impl FnOnce(&mut VecDeque<Replay>)) -> bool {
-        change(&mut self.replays.waiting);
+        self.replays.change(change);
         let outbound = &mut self.client.mailbox.lock().outbound;
-        if self.replays.waiting.is_empty() {
+        if self.replays.waiting.is_none() {
             outbound.handle_replay_page(Vec::new(), true);
             return false;
         }
@@ -59,7 +66,7 @@ impl Connection {
     }
 
     pub(super) fn request_replay_page(&mut self) {
-        let replays = self.replays.waiting.drain(..self.replays.waiting.len().min(FILTERS_PER_UNIT)).collect();
+        let replays = self.replays.change(|waiting| waiting.drain(..waiting.len().min(FILTERS_PER_UNIT)).collect());
         self.replays.is_reading = true;
         let (client, notified) = (self.client.clone(), self.client.clone());
         self.broker.context.store.submit(
@@ -73,11 +80,8 @@ impl Connection {
     pub(super) fn handle_replay_page(&mut self, page: Result<ReplayPage, Error>) -> Result<(), Fault> {
         self.replays.is_reading = false;
         let ReplayPage { messages, unfinished } = page?;
-        unfinished.into_iter().rev().for_each(|replay| self.replays.waiting.push_front(replay));
-        let is_last = self.replays.waiting.is_empty();
-        if is_last {
-            self.replays = Replays::default();
-        }
+        self.replays.change(|waiting| unfinished.into_iter().rev().for_each(|replay| waiting.push_front(replay)));
+        let is_last = self.replays.waiting.is_none();
         self.client.mailbox.lock().outbound.handle_replay_page(messages, is_last);
         Ok(())
     }

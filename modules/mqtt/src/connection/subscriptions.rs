@@ -31,6 +31,8 @@ struct Granted {
 struct Changes {
     list: Vec<(CompactString, Option<Granted>)>,
     index: HashMap<CompactString, usize>,
+    /// How many subscriptions the client has once they are made.
+    count: usize,
 }
 
 impl Changes {
@@ -52,6 +54,7 @@ impl Changes {
 impl Connection {
     pub(super) async fn change_subscriptions(&mut self, requests: Vec<Request>) -> Result<(), Error> {
         let (mut changes, mut replies, dialect) = (Changes::default(), Vec::new(), self.client.dialect);
+        changes.count = self.client.subscriptions.lock().len();
         for request in requests {
             match request {
                 Request::Subscribe(Subscribe { packet_id, filters }) => {
@@ -69,6 +72,7 @@ impl Connection {
                     for filter in filters {
                         existed.push(self.exists(&changes, &filter));
                         if existed.ends_with(&[true]) {
+                            changes.count -= 1;
                             changes.set(filter, None);
                         }
                     }
@@ -112,7 +116,7 @@ impl Connection {
         mut options: SubscribeOptions,
     ) -> Result<Result<Qos, Fault>, Error> {
         let existed = self.exists(changes, &filter);
-        if let Err(fault) = self.check_filter(&filter, if existed { 0 } else { changes.list.len() + 1 }) {
+        if let Err(fault) = self.check_filter(&filter, changes.count + usize::from(!existed)) {
             return Ok(Err(fault));
         }
         if self.client.is_bridge && !filter::is_shared(&filter) {
@@ -141,12 +145,13 @@ impl Connection {
             stored.position = feed.position();
         }
         let qos = stored.options.delivery.qos;
+        changes.count += usize::from(!existed);
         changes.set(filter, Some(Granted { stored, feed }));
         Ok(Ok(qos))
     }
 
-    /// `added` is how many subscriptions the client is about to have more.
-    fn check_filter(&self, filter: &str, added: usize) -> Result<(), Fault> {
+    /// `count` is how many subscriptions the client would have with it.
+    fn check_filter(&self, filter: &str, count: usize) -> Result<(), Fault> {
         let (topics, reader) = (filter::topics(filter), &self.client.principal);
         if let Err(refusal) = Routes::check_subscribe(reader, topics) {
             // What `deny` hides gets the code for a reason that is not revealed (MQTT 5, 3.9.3).
@@ -163,7 +168,7 @@ impl Connection {
             topic::check_storable(filter, "a stored or shared filter")?;
         }
         let limit = self.broker.config.max_subscriptions.get() as usize;
-        if added > 0 && self.client.subscriptions.lock().len() + added > limit {
+        if count > limit {
             return Err(Fault::new(
                 Reason::QUOTA_EXCEEDED,
                 format!("a client has at most `mqtt.max_subscriptions`, {limit}"),
@@ -204,11 +209,8 @@ impl Connection {
         }
         self.has_joined_group |= stored.iter().any(|(filter, _)| filter::is_shared(filter));
         let client = self.client.clone();
-        let written = self.broker.context.store.write(0, |writer| {
-            Box::pin(async move {
-                let (sessions, unit) = writer.keeper::<Sessions>();
-                sessions.change_subscriptions(unit, &client, stored.into_iter()).await
-            })
+        let written = self.broker.context.store.write_with(|sessions: &mut Sessions, unit| {
+            Box::pin(async move { sessions.change_subscriptions(unit, &client, stored.into_iter()).await })
         });
         written.await
     }

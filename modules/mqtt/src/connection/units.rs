@@ -12,7 +12,7 @@ use messaging_core::{Error, Refusal, topic};
 use std::sync::Arc;
 
 /// A connection stops reading while this much of its input is uncommitted.
-const MAX_PENDING_BYTES: usize = 1 << 20;
+const MAX_PENDING_BYTES: u32 = 1 << 20;
 
 pub enum Operation {
     Publish(Envelope, u16),
@@ -65,8 +65,8 @@ impl Submission {
 /// Submissions that the writer has not answered.
 #[derive(Clone, Copy, Default)]
 pub struct Pending {
-    pub ordered: usize,
-    bytes: usize,
+    pub ordered: u32,
+    bytes: u32,
 }
 
 impl Pending {
@@ -83,8 +83,8 @@ impl Connection {
         if operations.is_empty() {
             return;
         }
-        let unit = Pending { ordered: is_ordered.into(), bytes };
-        self.pending = Pending { ordered: self.pending.ordered + unit.ordered, bytes: self.pending.bytes + bytes };
+        let unit = Pending { ordered: is_ordered.into(), bytes: bytes as u32 };
+        self.pending = Pending { ordered: self.pending.ordered + unit.ordered, bytes: self.pending.bytes + unit.bytes };
         let (client, notified) = (self.client.clone(), self.client.clone());
         self.broker.context.store.submit(
             bytes,

@@ -166,6 +166,14 @@ pub async fn purge_discarded(db: &mut Db, mut limit: usize) -> Result<bool, Stor
     Ok(!backlogs.is_empty())
 }
 
+pub async fn total_length(db: &mut Db) -> Result<i64, StoreError> {
+    Ok(db.fetch_number("SELECT CAST(sum(length) AS BIGINT) FROM mqtt_backlogs", []).await?.unwrap_or_default())
+}
+
+pub async fn longest(db: &mut Db, limit: usize) -> Result<Vec<(i64, i64)>, StoreError> {
+    db.fetch_all("SELECT id, length FROM mqtt_backlogs ORDER BY length DESC LIMIT ?", values![limit]).await
+}
+
 /// The client id or the shared filter that a backlog belongs to.
 pub async fn name(db: &mut Db, backlog: i64) -> Result<String, StoreError> {
     let sql = "SELECT client_id FROM mqtt_sessions WHERE id = ? UNION ALL SELECT filter FROM mqtt_groups WHERE id = ?";

@@ -8,7 +8,7 @@ use super::Sessions;
 use super::backlog_sql as sql;
 use super::journal::{self, Journal, Key, Record};
 use crate::outbound::Delivery;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use messaging_core::bus::Envelope;
 use messaging_core::clock::Millis;
 use messaging_core::store::Unit;
@@ -124,8 +124,19 @@ impl Backlogs {
         sql::page(&mut unit.db, backlog, after, limit).await
     }
 
-    /// Moves every staged change to the rows, where readers see it.
-    pub async fn index_all(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+    pub fn unindexed_lengths(&self) -> HashMap<i64, i64> {
+        let mut lengths = HashMap::<i64, i64>::default();
+        for ((backlog, _), change) in &self.staged {
+            *lengths.entry(*backlog).or_default() += match change {
+                Change::Add(_) => 1,
+                Change::Release => 0,
+                Change::Remove => -1,
+            };
+        }
+        lengths
+    }
+
+    async fn index_all(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         let changes = std::mem::take(&mut self.staged).into_iter().collect();
         self.write(unit, changes).await?;
         if self.last_journal_row > 0 {

@@ -3,12 +3,13 @@
 mod backlog_sql;
 mod backlogs;
 mod groups;
+mod inspect;
 mod journal;
 mod lifecycle;
 pub mod sql;
 mod traffic;
 
-pub use backlogs::LONG_BACKLOG;
+pub use inspect::{LongBacklog, Selection};
 pub use lifecycle::Departure;
 pub use sql::StoredSubscription;
 
@@ -68,11 +69,6 @@ impl Sessions {
     pub fn new(auth: Auth, routes: Arc<StoredRoutes>, max_backlog: Option<NonZeroU32>) -> Self {
         let (online, backlogs, groups, received) = Default::default();
         Sessions { auth, routes, max_backlog, online, backlogs, groups, received }
-    }
-
-    /// Brings the rows up to date, so that a reader can count backlogs.
-    pub async fn index_all(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
-        self.backlogs.index_all(unit).await
     }
 
     /// Entries that no connected member of their group could read may be readable now.

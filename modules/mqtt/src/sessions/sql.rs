@@ -67,8 +67,8 @@ pub async fn disconnect_all(db: &mut Db, now: Millis, last_id: i64) -> Result<()
 pub async fn take_wills(db: &mut Db, sessions: &[i64]) -> Result<Vec<(i64, String, Will)>, StoreError> {
     let sql = "SELECT id, user_id, client_id, will_lifetime, will FROM mqtt_sessions
                WHERE id IN (VALUES {rows}) AND will IS NOT NULL";
-    let rows: Vec<(i64, i64, String, Option<i64>, Vec<u8>)> =
-        db.fetch_batch(sql, ids(sessions.iter().copied())).await?;
+    type Row = (i64, i64, String, Option<i64>, Vec<u8>);
+    let rows: Vec<Row> = db.fetch_batch(sql, ids(sessions.iter().copied())).await?;
     let sql = "UPDATE mqtt_sessions SET will = NULL, will_at = NULL WHERE id IN (VALUES {rows})";
     db.execute_batch(sql, ids(rows.iter().map(|row| row.0))).await?;
     let mut wills = Vec::new();
@@ -245,16 +245,4 @@ pub async fn summaries_by_client_id(db: &mut Db, client_id: &str) -> Result<Vec<
 
 pub async fn count(db: &mut Db) -> Result<i64, StoreError> {
     Ok(db.fetch_number("SELECT count(*) FROM mqtt_sessions", []).await?.unwrap_or_default())
-}
-
-pub async fn backlog_total(db: &mut Db) -> Result<i64, StoreError> {
-    Ok(db.fetch_number("SELECT CAST(sum(length) AS BIGINT) FROM mqtt_backlogs", []).await?.unwrap_or_default())
-}
-
-/// The longest backlogs of at least this length, each with its client id or shared filter.
-pub async fn long_backlogs(db: &mut Db, length: i64) -> Result<Vec<(String, i64)>, StoreError> {
-    let sql = "SELECT coalesce(s.client_id, g.filter, ''), b.length FROM mqtt_backlogs b
-               LEFT JOIN mqtt_sessions s ON s.id = b.id LEFT JOIN mqtt_groups g ON g.id = b.id
-               WHERE b.length >= ? ORDER BY b.length DESC LIMIT 10";
-    db.fetch_all(sql, values![length]).await
 }

@@ -1,0 +1,4 @@
+mod config;
+mod http;
+mod store;
+mod users;

@@ -1,0 +1,5 @@
+//! The modules that the daemon is made of.
+
+use messaging_core::ModuleKind;
+
+pub const MODULES: &[ModuleKind] = &[ModuleKind::of::<messaging_mqtt::Broker>()];

@@ -1,0 +1,13 @@
+mod commands;
+mod crashes;
+mod limits;
+mod rumqttc_client;
+mod startup;
+
+use messaging_testkit::Process;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_messagingd");
+
+async fn start(extra: &str) -> Process {
+    Process::start(BINARY, extra).await
+}

@@ -1,0 +1,15 @@
+mod delivery;
+mod protocol;
+mod retained;
+mod rights;
+mod sessions;
+mod shared;
+mod websocket;
+mod wills;
+
+use messaging_core::ModuleKind;
+use messaging_testkit::Embedded;
+
+async fn start(extra: &str) -> Embedded {
+    Embedded::start(&[ModuleKind::of::<messaging_mqtt::Broker>()], extra).await
+}

@@ -1,0 +1,66 @@
+"""Starts the built daemon for tests that use real clients."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "messagingd"
+PATIENCE = 60
+
+
+def eventually(check):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := check()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class Daemon:
+    def __init__(self, folder, extra):
+        self.folder = folder
+        self.config = folder / "messaging.toml"
+        self.config.write_text(f"data_dir = 'data'\nhttp.listen = '127.0.0.1:0'\nmqtt.listen = '127.0.0.1:0'\n{extra}")
+        with (folder / "output").open("w") as output:
+            self.process = subprocess.Popen([BINARY, "--config", self.config], stdout=output)
+
+    def wait_until_ready(self):
+        listeners = self.folder / "data" / "listeners"
+        eventually(lambda: listeners.exists() or self.process.poll() is not None)
+        lines = (line.split() for line in listeners.read_text().splitlines())
+        self.ports = {name: int(address.rsplit(":", 1)[1]) for name, address in lines}
+        self.token = (self.folder / "data" / "admin.token").read_text().strip()
+
+    def cli(self, *arguments, stdin=""):
+        return subprocess.check_output([BINARY, "--config", self.config, *arguments], input=stdin, text=True)
+
+    def curl(self, path, *arguments):
+        url = f"http://127.0.0.1:{self.ports['http']}/api/v1/{path}"
+        return ["curl", "-sSN", "--fail-with-body", "--noproxy", "*", "--oauth2-bearer", self.token, *arguments, url]
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a daemon with extra configuration, in a folder whose name a shell has to quote."""
+    daemons = []
+
+    def start_one(extra=""):
+        folder = tmp_path / f"it's number {len(daemons)}"
+        folder.mkdir()
+        daemons.append(Daemon(folder, extra))
+        daemons[-1].wait_until_ready()
+        return daemons[-1]
+
+    yield start_one
+    for daemon in daemons:
+        daemon.process.terminate()
+        assert daemon.process.wait(PATIENCE) == 0
+
+
+@pytest.fixture
+def daemon(start):
+    return start()
