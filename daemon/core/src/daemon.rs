@@ -51,6 +51,7 @@ impl Daemon {
             stopping: Default::default(),
         });
 
+        context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
         setup.add_keeper(Accounts(context.auth.clone()));
         setup.add_keeper(IdempotencyKeys::default());

@@ -44,7 +44,8 @@ impl Setup {
         self.keepers.add(keeper);
     }
 
-    /// Publishes under `prefix` become requests to the keeper `K`, and subscriptions there go to `owner`.
+    /// Publishes under one of [`Module::PREFIXES`] become requests to the keeper `K`, and subscriptions there go to
+    /// `owner`.
     pub fn own<K: Keeper>(&mut self, prefix: &'static str, owner: Arc<dyn Owner>) {
         self.context.bus.routes_mut().add_owner(prefix, owner, TypeId::of::<K>());
     }
@@ -58,6 +59,8 @@ impl Setup {
 pub trait Module: Send + Sync + Sized + 'static {
     /// Also the name of its table in the configuration.
     const NAME: &'static str;
+    /// The `$` prefixes that it owns. They stay reserved while it is switched off.
+    const PREFIXES: &'static [&'static str] = &[];
     const GRANTS: &'static [Grant] = &[];
     type Config: DeserializeOwned + Debug + Send + 'static;
 
@@ -90,13 +93,14 @@ pub trait Module: Send + Sync + Sized + 'static {
 #[derive(Clone, Copy)]
 pub struct ModuleKind {
     pub(crate) name: &'static str,
+    pub(crate) prefixes: &'static [&'static str],
     pub(crate) grants: &'static [Grant],
     pub(crate) plan: fn(&Table<'_>) -> anyhow::Result<Planned>,
 }
 
 impl ModuleKind {
     pub const fn of<M: Module>() -> Self {
-        ModuleKind { name: M::NAME, grants: M::GRANTS, plan: plan::<M> }
+        ModuleKind { name: M::NAME, prefixes: M::PREFIXES, grants: M::GRANTS, plan: plan::<M> }
     }
 
     pub fn name(&self) -> &'static str {

@@ -34,6 +34,7 @@ pub struct Notes;
 
 impl Module for Notes {
     const NAME: &'static str = "notes";
+    const PREFIXES: &'static [&'static str] = &[PREFIX];
     const GRANTS: &'static [Grant] = &[Grant { role: "member", publish: &["$notes/+"], subscribe: &["$notes/+"] }];
     type Config = Config;
 

@@ -93,4 +93,7 @@ async fn a_reader_may_unsubscribe_and_then_finish_its_note() {
 async fn a_module_that_is_switched_off_takes_no_message() {
     let daemon = start("notes.enabled = false").await;
     daemon.call("POST", "publish/$notes/x", "a").await.refused(403, "no module takes messages");
+    let (mut old, _) = connect_v3(daemon.address("mqtt"), 4, "old", true, ("admin", &daemon.admin_token)).await;
+    old.send_bytes(&frame(0x32, &[&string("$notes/x"), &[0, 1], b"a"])).await;
+    assert_eq!(old.next_bytes().await, None);
 }

@@ -43,6 +43,10 @@ impl<'a, 'm> Courier<'a, 'm> {
         Courier { routes, sender, topic, way: None, receivers_known: false, receivers, run }
     }
 
+    pub fn routes(&self) -> &Routes {
+        self.routes
+    }
+
     /// Checks the topic and the sender's rights, and says which way the message takes.
     #[inline]
     pub fn way(&mut self, message: &Message<'_>) -> Result<Way, Refusal> {

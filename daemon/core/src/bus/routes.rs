@@ -30,13 +30,15 @@ struct Prefix {
 #[derive(Default)]
 pub struct Routes {
     pub(super) live: FilterMap<Arc<dyn Subscriber>>,
+    /// The prefixes of all modules, also of those that are switched off.
+    pub(crate) reserved: Vec<&'static str>,
     prefixes: Vec<Prefix>,
     interests: Vec<Arc<dyn Interest>>,
 }
 
 impl Routes {
     pub(crate) fn add_owner(&mut self, name: &'static str, owner: Arc<dyn Owner>, keeper: TypeId) {
-        assert!(!topic::is_plain(name) && self.prefix(name).is_none(), "{name} cannot be owned");
+        assert!(self.reserved.contains(&name) && self.prefix(name).is_none(), "{name} cannot be owned");
         self.prefixes.push(Prefix { name, owner, keeper });
     }
 
@@ -55,6 +57,11 @@ impl Routes {
     /// The owner of the prefix that a topic or filter is under.
     pub fn owner_of(&self, topic: &str) -> Option<Arc<dyn Owner>> {
         self.prefix(topic).map(|prefix| prefix.owner.clone())
+    }
+
+    /// Whether a publish to this topic is meant for a module.
+    pub fn is_request(&self, topic: &str) -> bool {
+        self.reserved.contains(&topic::split_level(topic).0)
     }
 
     pub(crate) fn keeper_of(&self, topic: &str) -> Option<TypeId> {

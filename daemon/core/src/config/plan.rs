@@ -23,6 +23,7 @@ pub struct Plan {
     pub database: Location,
     pub ports: Vec<Port>,
     pub(crate) modules: Vec<Planned>,
+    pub(crate) prefixes: Vec<&'static str>,
     grants: Vec<Grant>,
 }
 
@@ -46,7 +47,8 @@ impl Plan {
         let ports = http.chain(modules.iter().flat_map(|module| module.ports.iter().copied())).collect();
         let database = Location::Sqlite(config.data_dir.join(crate::data_dir::DATABASE));
         let grants = kinds.iter().flat_map(|kind| kind.grants).copied().collect();
-        let plan = Plan { config, database, ports, modules, grants };
+        let prefixes = kinds.iter().flat_map(|kind| kind.prefixes).copied().collect();
+        let plan = Plan { config, database, ports, modules, prefixes, grants };
         plan.check_ports(&whole)?;
         plan.check_roles(&whole)?;
         Ok(plan)

@@ -19,6 +19,7 @@ impl Owner for Probe {}
 
 impl Module for Probe {
     const NAME: &'static str = "probe";
+    const PREFIXES: &'static [&'static str] = &["$echo"];
     type Config = serde::de::IgnoredAny;
 
     fn build(_: Self::Config, setup: &mut Setup) -> Arc<Self> {

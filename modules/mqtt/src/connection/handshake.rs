@@ -11,7 +11,7 @@ use crate::sessions::{Sessions, sql};
 use messaging_core::auth::{self, LoginError, Principal};
 use messaging_core::bus::Allowance;
 use messaging_core::listen::Peer;
-use messaging_core::{Error, clock, topic};
+use messaging_core::{Error, clock};
 use parking_lot::Mutex;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -190,8 +190,9 @@ fn login_fault(error: LoginError) -> Fault {
 /// A will is a publish, and is refused as one would be.
 fn check_will(broker: &Broker, connect: &mut Connect<'_>, sender: &Principal) -> Result<(), Fault> {
     let Some(will) = &connect.will else { return Ok(()) };
-    match broker.context.bus.routes().check_publish(Some(sender), &will.message.view()) {
-        Err(refusal) if connect.version != Version::V5 && topic::is_plain(will.message.topic()) => {
+    let routes = broker.context.bus.routes();
+    match routes.check_publish(Some(sender), &will.message.view()) {
+        Err(refusal) if connect.version != Version::V5 && !routes.is_request(will.message.topic()) => {
             tracing::warn!(client = ?auth::loggable(&sender.client), "a will is ignored: {refusal}");
             connect.will = None;
             Ok(())

@@ -159,7 +159,12 @@ impl Connection {
         }
         let way = match courier.way(message) {
             Ok(way) => way,
-            Err(refusal) => return self.refuse(message, packet_id, refusal, harvest).map(|()| false),
+            Err(refusal) => {
+                check_topic(message.topic)?;
+                let is_denial = refusal.kind == RefusalKind::Forbidden && !courier.routes().is_request(message.topic);
+                let answer = Answer::Refused { qos, packet_id, is_denial, refusal: refusal.into() };
+                return self.answer(answer, harvest).map(|()| false);
+            }
         };
         // A stored session's QoS 2 packet id is on disk before anybody gets the message.
         let has_stored_id = qos == Qos::ExactlyOnce && self.client.session().is_some();
@@ -191,22 +196,6 @@ impl Connection {
             return Err(Fault::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, cause));
         }
         Ok(true)
-    }
-
-    #[cold]
-    fn refuse(
-        &mut self,
-        message: &Message<'_>,
-        packet_id: u16,
-        refusal: Refusal,
-        harvest: &mut Harvest,
-    ) -> Result<(), Fault> {
-        match topic::check_name(message.topic) {
-            // [MQTT-1.5.4-2], [MQTT-3.3.2-2]
-            Err(_) if message.topic.contains('\0') => Err(Fault::malformed("the topic contains NUL")),
-            Err(invalid) => Err(Fault::new(Reason::TOPIC_NAME_INVALID, invalid.reason)),
-            Ok(()) => self.answer(Answer::refused(message, packet_id, refusal), harvest),
-        }
     }
 
     fn handle_release(&mut self, packet_id: u16, harvest: &mut Harvest) -> Result<(), Fault> {
@@ -249,14 +238,15 @@ impl Connection {
                 let fault = Fault::new(Reason::PACKET_IDENTIFIER_NOT_FOUND, "no message with this id waits for PUBREL");
                 self.client.dialect.negative_ack(replies, AckKind::PubComp, packet_id, &fault);
             }
-            Answer::Refused { qos, packet_id, is_plain, refusal } => {
+            Answer::Refused { qos, packet_id, is_denial, refusal } => {
                 // MQTT 3 cannot say no. Devices expect a denied publish to pass in silence; all else must not look stored.
-                let is_denial = is_plain && refusal.kind == RefusalKind::Forbidden;
-                let (dialect, fault) = (self.client.dialect, Fault::from(*refusal));
+                let (mut dialect, fault) = (self.client.dialect, Fault::from(*refusal));
                 if !dialect.is_v5() && !is_denial {
                     return Err(fault);
                 }
                 self.log_refusal(fault.cause());
+                // The code says it all, and some clients cannot read a PUBACK that has properties.
+                dialect.wants_problem_information &= !is_denial;
                 match qos {
                     Qos::AtMostOnce => (),
                     Qos::AtLeastOnce => {
@@ -295,6 +285,12 @@ impl Connection {
         // [MQTT-3.14.4-3]
         Ok(Stop::Disconnect { with_will: reason != Reason::SUCCESS })
     }
+}
+
+/// A bad topic is a fault in the packet, not a refusal. [MQTT-1.5.4-2], [MQTT-3.3.2-2]
+fn check_topic(topic: &str) -> Result<(), Fault> {
+    let reason = if topic.contains('\0') { Reason::MALFORMED_PACKET } else { Reason::TOPIC_NAME_INVALID };
+    topic::check_name(topic).map_err(|invalid| Fault::new(reason, invalid.reason))
 }
 
 impl Inbound {

@@ -6,9 +6,9 @@ use crate::codec::Fault;
 use crate::feed::Pump;
 use crate::outbound::{Progress, Source};
 use crate::sessions::{Sessions, sql};
-use messaging_core::bus::{Envelope, Message, Qos};
+use messaging_core::bus::{Envelope, Qos};
 use messaging_core::store::{Store, Urgency, Writer};
-use messaging_core::{Error, Refusal, topic};
+use messaging_core::{Error, Refusal};
 use std::sync::Arc;
 
 /// A connection stops reading while this much of its input is uncommitted.
@@ -26,20 +26,18 @@ pub enum Operation {
 
 pub enum Answer {
     Accepted(Qos, u16),
-    Refused { qos: Qos, packet_id: u16, is_plain: bool, refusal: Box<Refusal> },
-    Released { packet_id: u16, was_held: bool },
+    /// `is_denial`: the sender lacks the right, on a topic that is no module's.
+    Refused {
+        qos: Qos,
+        packet_id: u16,
+        is_denial: bool,
+        refusal: Box<Refusal>,
+    },
+    Released {
+        packet_id: u16,
+        was_held: bool,
+    },
     NotKept(Box<Refusal>),
-}
-
-impl Answer {
-    pub fn refused(message: &Message<'_>, packet_id: u16, refusal: Refusal) -> Self {
-        Answer::Refused {
-            qos: message.qos,
-            packet_id,
-            is_plain: topic::is_plain(message.topic),
-            refusal: refusal.into(),
-        }
-    }
 }
 
 /// The operations of one read, which go to the writer together.
@@ -188,10 +186,10 @@ async fn apply(writer: &mut Writer, client: Arc<Client>, operations: Vec<Operati
     for operation in operations {
         match operation {
             Operation::Publish(message, packet_id) => {
-                let (qos, is_plain) = (message.view().qos, topic::is_plain(message.topic()));
+                let qos = message.view().qos;
                 let answer = match Error::split(writer.publish(message).await)? {
                     Ok(_) => Answer::Accepted(qos, packet_id),
-                    Err(refusal) => Answer::Refused { qos, packet_id, is_plain, refusal: refusal.into() },
+                    Err(refusal) => Answer::Refused { qos, packet_id, is_denial: false, refusal: refusal.into() },
                 };
                 if matches!(answer, Answer::Accepted(Qos::ExactlyOnce, _)) {
                     hold_packet_id(writer, packet_id, true);

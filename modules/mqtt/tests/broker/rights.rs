@@ -19,8 +19,10 @@ async fn a_denied_publish_gets_a_code_in_mqtt_5_and_passes_in_silence_in_mqtt_3(
     assert_eq!(daemon.mqtt("c").token(&token).will("sensors/s2/t", "no", 0).code().await, 0x87);
 
     let (mut old, _) = connect_v3(daemon.address("mqtt"), 4, "old", true, ("s1", &token)).await;
-    old.send_bytes(&frame(0x33, &[&string("sensors/s2/t"), &[0, 1], b"no"])).await;
-    assert_eq!(old.next_bytes().await.unwrap(), [0x40, 2, 0, 1]);
+    for topic in ["sensors/s2/t", "$unknown/t"] {
+        old.send_bytes(&frame(0x33, &[&string(topic), &[0, 1], b"no"])).await;
+        assert_eq!(old.next_bytes().await.unwrap(), [0x40, 2, 0, 1]);
+    }
     old.send_bytes(&frame(0x30, &[&string("sensors/s1/t"), b"yes"])).await;
     assert_eq!(watcher.receive_texts(1).await, ["yes"]);
     assert_eq!(daemon.get("status").await["retained_messages"], 0);
