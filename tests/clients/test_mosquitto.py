@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 
 import pytest
@@ -46,3 +47,24 @@ def test_every_line_of_the_first_start_works_when_pasted(daemon):
     assert len(printed) == 5 and daemon.token not in output.read_text()
     assert printed[1] == printed[4] == "hello/world It works\n"
     assert json.loads(printed[3])["topic"] == "hello/curl"
+
+
+@pytest.mark.parametrize("version", ["mqttv311", "mqttv50"])
+def test_a_mosquitto_bridge_connects_with_its_defaults(daemon, version):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    config = daemon.folder / "bridge.conf"
+    config.write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous true\nconnection up\naddress 127.0.0.1:{daemon.ports['mqtt']}\n"
+        f"bridge_protocol_version {version}\nremote_username admin\nremote_password {daemon.token}\ntopic # both 1\n"
+    )
+    daemon.cli("pub", "down", "from here", "--retain")
+    with subprocess.Popen(["/usr/sbin/mosquitto", "-c", config]) as bridge:
+        try:
+            eventually(lambda: "tcp" in daemon.cli("mqtt", "clients", "--json"))
+            assert run(["mosquitto_sub", "-h", "127.0.0.1", "-p", port, "-t", "down", "-C", "1"]) == "from here\n"
+            run(["mosquitto_pub", "-h", "127.0.0.1", "-p", port, "-t", "up", "-m", "from there", "-r", "-q", "1"])
+            assert daemon.cli("sub", "up", "--count", "1") == "up from there\n"
+        finally:
+            bridge.kill()

@@ -7,7 +7,7 @@ use crate::data_dir::{self, DataDir};
 use crate::listen::Listener;
 use crate::module::Built;
 use crate::retained::Retained;
-use crate::store::{self, IdempotencyKeys, Keepers, Location, Runner, Store};
+use crate::store::{self, IdempotencyKeys, Keepers, Location, Runner, Store, Vacuum};
 use crate::{Context, Setup, http};
 use anyhow::{Context as _, bail};
 use std::sync::Arc;
@@ -56,6 +56,7 @@ impl Daemon {
         setup.add_keeper(Accounts(context.auth.clone()));
         setup.add_keeper(IdempotencyKeys::default());
         setup.add_keeper(Retained::default());
+        setup.add_keeper(Vacuum::new(context.store.clone()));
         let (modules, module_ports): (Vec<_>, Vec<_>) =
             plan.modules.into_iter().map(|module| ((module.build)(&mut setup), module.ports)).unzip();
         let runner = Runner::start(context.store.clone(), context.bus.clone(), setup.keepers).await;

@@ -29,6 +29,8 @@ pub fn routes() -> OpenApiRouter<Arc<Broker>> {
 struct Whose {
     /// Only this user's; empty for clients without a login. Needed where two users have the same client id.
     user: Option<String>,
+    /// Stands in for the client id in the path, which cannot be `.` or `..`.
+    client_id: Option<String>,
 }
 
 impl Whose {
@@ -122,6 +124,7 @@ fn clients_of(broker: &Broker, whose: &Whose, admit: impl Fn(&Client) -> bool) -
 }
 
 fn find_client(broker: &Broker, whose: &Whose, client_id: &str) -> Result<Arc<Client>, Refusal> {
+    let client_id = whose.client_id.as_deref().unwrap_or(client_id);
     only_one(clients_of(broker, whose, |client| client.id() == client_id)?, "connection", client_id)
 }
 
@@ -221,6 +224,7 @@ async fn select(broker: &Broker, selection: Selection) -> Result<Vec<sql::Summar
 }
 
 async fn find_session(broker: &Broker, whose: &Whose, client_id: &str) -> Result<MqttSession, Problem> {
+    let client_id = whose.client_id.as_deref().unwrap_or(client_id);
     let (user_id, mut found) = (whose.user_id(broker)?, select(broker, Selection::ClientId(client_id.into())).await?);
     found.retain(|summary| user_id.is_none_or(|id| id == summary.1));
     Ok(MqttSession::new(broker, only_one(found, "stored session", client_id)?))

@@ -8,7 +8,7 @@ use crate::sessions::Sessions;
 use crate::statistics::Statistics;
 use dashmap::DashMap;
 use messaging_core::Context;
-use messaging_core::auth::Principal;
+use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Message, Qos};
 use messaging_core::store::Urgency;
 use std::hash::{Hash, Hasher};
@@ -86,7 +86,14 @@ impl Broker {
     pub(crate) async fn follow_logins(self: Arc<Self>) {
         let mut changes = self.context.auth.changes();
         while changes.changed().await.is_ok() {
-            self.clients().iter().for_each(|client| self.check_login(client));
+            for client in self.clients() {
+                self.check_login(&client);
+                // A client that is being closed may read nothing, but its user still has the right to their backlog.
+                let reader = Principal::standing(client.principal.user.clone(), client.id());
+                if client.mailbox.lock().outbound.buffered() > 0 {
+                    client.post(|mailbox| mailbox.outbound.withdraw(|topic| reader.may(Action::Subscribe, topic)));
+                }
+            }
             self.context.store.submit(
                 0,
                 Urgency::Soon,

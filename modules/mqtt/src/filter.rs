@@ -23,6 +23,12 @@ pub fn topics(filter: &str) -> &str {
     filter.strip_prefix(SHARE_PREFIX).and_then(|rest| topic::split_level(rest).1).unwrap_or(filter)
 }
 
+/// How many subscriptions a filter counts as. A long one, or a deep one in the trie, takes the memory of several.
+pub fn weight(filter: &str) -> u32 {
+    let levels = if topic::has_wildcard(filter) { filter.split('/').count() } else { 0 };
+    (1 + levels / 10 + filter.len() / 512) as u32
+}
+
 /// Whether backlogs take copies under this topic or filter. What another module owns stays with that module.
 #[inline]
 pub fn is_keepable(topic: &str) -> bool {

@@ -21,7 +21,7 @@ use messaging_core::config::Addresses;
 use messaging_core::listen::Listener;
 use messaging_core::{Module, Setup};
 use serde_json::json;
-use sessions::{Sessions, StoredRoutes};
+use sessions::{Cap, Sessions, StoredRoutes};
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -36,8 +36,11 @@ impl Module for Broker {
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let routes = Arc::new(StoredRoutes::default());
         setup.add_interest(routes.clone());
-        setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, config.max_backlog));
-        Arc::new(Broker::new(setup.context.clone(), config))
+        let broker = Broker::new(setup.context.clone(), config);
+        let dropped = broker.statistics.messages_dropped.clone();
+        let cap = broker.config.max_backlog.map(|length| Cap { length: length.get().into(), dropped });
+        setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, cap));
+        Arc::new(broker)
     }
 
     fn routes(self: Arc<Self>) -> OpenApiRouter {

@@ -37,8 +37,8 @@ pub struct Statistics {
     pub messages_received: Counter,
     messages_sent: Counter,
     pub messages_refused: Counter,
-    /// Of connections that have ended.
-    pub messages_dropped: Counter,
+    /// By a cap on backlogs, and for connections that have ended.
+    pub messages_dropped: Arc<Counter>,
     pub most_clients: AtomicU64,
     /// New subscribers that wait for the current values.
     newcomers: Mutex<Vec<(Arc<Client>, String, Matched)>>,

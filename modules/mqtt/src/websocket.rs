@@ -1,19 +1,26 @@
 //! MQTT over WebSocket: the binary frames as one stream of bytes (MQTT 5, section 6).
 
-use crate::{Broker, connection};
+use crate::Broker;
+use crate::connection::{self, MAX_CONNECT_BYTES};
 use axum::Extension;
-use axum::extract::State;
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use bytes::{Buf, Bytes};
 use futures_util::{Sink, Stream};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
 use messaging_core::http::{Connection, Problem};
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Join, ReadBuf, ReadHalf, Take, WriteHalf};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 /// The library's default is 128 KiB for each connection.
 const READ_BUFFER_BYTES: usize = 4096;
@@ -25,35 +32,65 @@ const FRAME_SLACK_BYTES: usize = 1 << 20;
 pub async fn upgrade(
     State(broker): State<Arc<Broker>>,
     Extension(Connection { peer, .. }): Extension<Connection>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let upgrade =
-        upgrade.map_err(|cause| Problem::invalid(format!("this is MQTT over WebSocket: {}", cause.body_text())))?;
-    let limit = broker.config.max_packet_size() + FRAME_SLACK_BYTES;
-    let upgrade = upgrade
-        .protocols(["mqtt", "mqttv3.1"])
+    let response = create_response_with_body(&request, Body::empty);
+    let mut response = response.map_err(|cause| Problem::invalid(format!("this is MQTT over WebSocket: {cause}")))?;
+    let offered =
+        request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
+    let offered = Vec::from_iter(offered.flat_map(|list| list.split(',')).map(str::trim));
+    // [MQTT-6.0.0-4]
+    if let Some(name) = ["mqtt", "mqttv3.1"].into_iter().find(|name| offered.contains(name)) {
+        response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
+    }
+    let limit = Some(broker.config.max_packet_size() + FRAME_SLACK_BYTES);
+    let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
         .max_write_buffer_size(4 * MAX_FRAME_BYTES)
         .max_frame_size(limit)
         .max_message_size(limit);
-    Ok(upgrade.on_upgrade(async move |socket| {
-        let tasks = broker.context.tasks.clone();
-        tasks.spawn(connection::serve(broker, Frames { socket, unread: Bytes::new() }, peer, true));
-    }))
+    let upgrade = hyper::upgrade::on(request);
+    broker.context.tasks.clone().spawn(async move {
+        let Ok(upgraded) = upgrade.await else { return };
+        // The library buffers a whole frame, so what it may read before a login is bounded beneath it.
+        let (reader, writer) = tokio::io::split(TokioIo::new(upgraded));
+        let raw = tokio::io::join(reader.take(2 * MAX_CONNECT_BYTES as u64), writer);
+        let socket = WebSocketStream::from_raw_socket(raw, Role::Server, Some(config)).await;
+        broker.context.tasks.spawn(connection::serve(
+            broker.clone(),
+            Frames { socket, unread: Bytes::new() },
+            peer,
+            true,
+        ));
+    });
+    Ok(response)
 }
 
+type Raw = Join<Take<ReadHalf<TokioIo<Upgraded>>>, WriteHalf<TokioIo<Upgraded>>>;
+
 struct Frames {
-    socket: WebSocket,
+    socket: WebSocketStream<Raw>,
     unread: Bytes,
+}
+
+impl connection::Stream for Frames {
+    fn admit(&mut self) {
+        self.socket.get_mut().reader_mut().set_limit(u64::MAX);
+    }
 }
 
 impl AsyncRead for Frames {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
+            // Before the login, read no further than the frames that hold CONNECT: a large one may follow them.
+            if self.socket.get_ref().reader().limit() <= 2 * MAX_CONNECT_BYTES as u64 && !buffer.filled().is_empty() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             match ready!(Pin::new(&mut self.socket).poll_next(cx)).transpose().map_err(io::Error::other)? {
                 Some(Message::Binary(bytes)) => self.unread = bytes,
-                Some(Message::Ping(_) | Message::Pong(_)) => (),
+                Some(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => (),
                 // [MQTT-6.0.0-1]
                 Some(Message::Text(_)) => {
                     return Poll::Ready(Err(io::Error::new(

@@ -82,15 +82,13 @@ impl Auth {
             };
         }
         let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
-        let Some((user, password)) = account else {
-            // Where anybody gets in, there is no refusal to disguise.
-            if self.anonymous(peer).is_err() {
-                self.0.hasher.pretend().await;
-            }
+        // Where anybody gets in, there is no refusal to disguise. Elsewhere an unknown name is treated as a known one.
+        if account.is_none() && self.anonymous(peer).is_ok() {
             return Err(LoginError::UnknownUser);
-        };
+        }
+        let (user, password) = account.map_or((None, None), |(user, password)| (Some(user), password));
         let (hasher, from) = (&self.0.hasher, peer.address.ip());
-        let fingerprint = hasher.fingerprint(password.as_ref().map_or("", |password| &password.hash), secret);
+        let fingerprint = hasher.fingerprint(password.as_ref().map_or(name, |password| &password.hash), secret);
         let check = async {
             let Some(password) = &password else {
                 hasher.pretend().await;
@@ -105,12 +103,19 @@ impl Auth {
             }
             Some(right)
         };
-        let verdict = self.0.throttle.attempt((from, user.id), fingerprint, check).await;
-        let principal = Principal { user, client: "".into(), credential: password.map(|p| p.credential.clone()) };
-        match verdict {
-            Verdict::Right if principal.is_valid() => Ok(principal),
-            Verdict::Right | Verdict::Wrong => Err(LoginError::Wrong),
-            Verdict::Throttled => Err(LoginError::Throttled),
+        // Unknown names share 4096 counts, so that they cannot fill the table.
+        let name_digest = hasher.fingerprint(name, &[]);
+        let key = user
+            .as_ref()
+            .map_or(-1 - i64::from(u16::from_le_bytes([name_digest[0], name_digest[1] % 16])), |user| user.id);
+        match (self.0.throttle.attempt((from, key), fingerprint, check).await, user) {
+            (Verdict::Throttled, _) => Err(LoginError::Throttled),
+            (_, None) => Err(LoginError::UnknownUser),
+            (verdict, Some(user)) => {
+                let principal =
+                    Principal { user, client: "".into(), credential: password.map(|p| p.credential.clone()) };
+                Some(principal).filter(|it| verdict == Verdict::Right && it.is_valid()).ok_or(LoginError::Wrong)
+            }
         }
     }
 

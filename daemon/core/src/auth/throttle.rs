@@ -14,9 +14,9 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 const FREE_FAILURES: u32 = 10;
-const PAUSE: Duration = Duration::from_millis(500);
+const PAUSE: Duration = Duration::from_millis(100);
 /// While the brake is on, attempts beyond this many waiting ones are turned away unchecked.
-const MAX_WAITING: usize = 16;
+const MAX_WAITING: usize = 1024;
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 const MAX_GATES: usize = 65_536;
 const REMEMBERED_MISTAKES: usize = 4;
@@ -69,7 +69,10 @@ impl Throttle {
             |gate: &Arc<Gate>| Arc::strong_count(gate) == 1 && gate.record.try_lock().is_ok_and(|r| r.is_stale());
         self.gates.remove_if(&key, |_, gate| unused(gate));
         if verdict != Verdict::Right && self.gates.len() > MAX_GATES {
-            self.gates.retain(|_, gate| !unused(gate));
+            // Forgetting all but the worst keeps this rare.
+            self.gates.retain(|_, gate| {
+                Arc::strong_count(gate) > 1 || (gate.braking.load(Ordering::Relaxed) && !unused(gate))
+            });
         }
         verdict
     }

@@ -27,6 +27,8 @@ impl Qos {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
+    /// 0 unless it has been through the writer.
+    pub id: i64,
     pub topic: &'a str,
     pub payload: &'a [u8],
     /// Checked MQTT 5 properties in wire form, only those that travel with a message. See [`super::properties`].
@@ -78,8 +80,8 @@ impl Envelope {
 
     pub fn view(&self) -> Message<'_> {
         let (properties, payload) = self.body.split_at(self.properties_length as usize);
-        let Envelope { qos, retain, expires_at, .. } = *self;
-        Message { topic: &self.topic, payload, properties, qos, retain, expires_at }
+        let Envelope { id, qos, retain, expires_at, .. } = *self;
+        Message { id, topic: &self.topic, payload, properties, qos, retain, expires_at }
     }
 
     /// The id that the writer gave it; 0 before that.
@@ -145,6 +147,7 @@ impl Envelope {
         let lengths = [input.try_get_u16()?.into(), input.try_get_u32()?, input.try_get_u32()?];
         let [topic, properties, payload] = lengths.map(|length| input.split_off(..length as usize).ok_or_else(damaged));
         let message = Message {
+            id: 0,
             topic: str::from_utf8(topic?).map_err(|_| damaged())?,
             properties: properties?,
             payload: payload?,

@@ -84,6 +84,7 @@ async fn publish_by_query(
         Property::ContentType(content_type).encode(&mut properties)?;
     }
     let message = Message {
+        id: 0,
         topic: &topic,
         payload: &payload,
         properties: &properties,

@@ -54,9 +54,11 @@ async fn read_page(
 ) -> Result<Page, StoreError> {
     let (retained, unit) = writer.keeper::<Retained>();
     retained.flush(unit).await?;
-    let (first, end) = range(filter);
-    let rows = sql::scan(&mut unit.db, from.max(first), end.as_deref()).await?;
-    let next = rows.get(sql::SCAN_ROWS - 1).map(|(topic, _)| successor(topic));
+    let ((first, end), like) = (range(filter), sieve(filter));
+    let from = from.max(first);
+    let stop = if like.is_some() { sql::sieve_end(&mut unit.db, from, &end).await? } else { None };
+    let rows = sql::scan(&mut unit.db, from, stop.as_ref().unwrap_or(&end), like.as_deref().unwrap_or("%")).await?;
+    let next = rows.get(sql::SCAN_ROWS - 1).map(|(topic, _)| successor(topic)).or(stop);
     let (mut page, mut bytes) = (Page { messages: Vec::new(), next }, 0);
     for (topic, stored) in rows {
         if !topic::matches(filter, &topic) || !admit(&topic) {
@@ -80,13 +82,21 @@ async fn read_page(
 }
 
 /// The topics that can match a filter lie from the first up to but without the second.
-fn range(filter: &str) -> (&str, Option<String>) {
+fn range(filter: &str) -> (&str, String) {
     match filter.find(['+', '#']) {
-        None => (filter, Some(successor(filter))),
-        Some(0) => ("", None),
+        None => (filter, successor(filter)),
+        // The last character is a non-character, which no topic has.
+        Some(0) => ("", char::MAX.into()),
         // `a/#` matches `a` too, and `0` follows `/`.
-        Some(wildcard) => (&filter[..wildcard - 1], Some(format!("{}0", &filter[..wildcard - 1]))),
+        Some(wildcard) => (&filter[..wildcard - 1], format!("{}0", &filter[..wildcard - 1])),
     }
+}
+
+/// A `LIKE` pattern that lets at least the filter's topics through, if the filter has text that its range leaves out.
+fn sieve(filter: &str) -> Option<String> {
+    let (_, rest) = filter.split_once('+').filter(|_| filter.len() <= topic::MAX_STORED_BYTES)?;
+    let escaped = filter.trim_end_matches("/#").replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+    rest.contains(|c| !matches!(c, '/' | '+' | '#')).then(|| escaped.replace('+', "%") + "%")
 }
 
 /// The least topic after this one, since none contains NUL.

@@ -6,24 +6,24 @@ use crate::store::Db;
 use crate::{StoreError, values};
 use std::sync::Arc;
 
-/// The most rows that one scan looks at.
+/// The most rows that one scan returns.
 pub const SCAN_ROWS: usize = 512;
 
-/// Rows from `from` up to but without `to`, in order. Large messages are left out, to be fetched one by one.
-pub async fn scan(db: &mut Db, from: &str, to: Option<&str>) -> Result<Vec<(String, Option<Vec<u8>>)>, StoreError> {
-    macro_rules! scan {
-        ($condition:literal) => {
-            concat!(
-                "SELECT topic, CASE WHEN length(message) <= 4096 THEN message END FROM retained WHERE ",
-                $condition,
-                " ORDER BY topic LIMIT ?"
-            )
-        };
-    }
-    match to {
-        Some(to) => db.fetch_all(scan!("topic >= ? AND topic < ?"), values![from, to, SCAN_ROWS]).await,
-        None => db.fetch_all(scan!("topic >= ?"), values![from, SCAN_ROWS]).await,
-    }
+/// The most rows that one sieve looks at. The database passes them over far faster than it hands them out.
+const SIEVE_ROWS: usize = 32 * SCAN_ROWS;
+
+/// Rows from `from` up to but without `to` that are `LIKE` the pattern, in order. Large messages are left out, to be
+/// fetched one by one.
+pub async fn scan(db: &mut Db, from: &str, to: &str, like: &str) -> Result<Vec<(String, Option<Vec<u8>>)>, StoreError> {
+    let sql = r"SELECT topic, CASE WHEN length(message) <= 4096 THEN message END FROM retained
+                WHERE topic >= ? AND topic < ? AND topic LIKE ? ESCAPE '\' ORDER BY topic LIMIT ?";
+    db.fetch_all(sql, values![from, to, like, SCAN_ROWS]).await
+}
+
+/// Where a scan that passes rows over has to stop, if that is before `to`.
+pub async fn sieve_end(db: &mut Db, from: &str, to: &str) -> Result<Option<String>, StoreError> {
+    let sql = "SELECT topic FROM retained WHERE topic >= ? AND topic < ? ORDER BY topic LIMIT 1 OFFSET ?";
+    Ok(db.fetch_optional(sql, values![from, to, SIEVE_ROWS]).await?.map(|(topic,)| topic))
 }
 
 pub async fn message(db: &mut Db, topic: &str) -> Result<Vec<u8>, StoreError> {

@@ -7,6 +7,7 @@ mod keeper;
 mod runner;
 mod sql;
 mod unit;
+mod vacuum;
 mod writer;
 
 pub use database::Location;
@@ -19,6 +20,7 @@ pub(crate) use keeper::Keepers;
 pub(crate) use runner::Runner;
 pub use sql::{Db, Row, Value};
 pub use unit::Unit;
+pub(crate) use vacuum::Vacuum;
 pub use writer::Writer;
 
 use crate::config::StoreConfig;

@@ -12,8 +12,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A commit takes no further units once it has this many bytes or has been open this long.
-const COMMIT_BYTES: usize = 4 << 20;
+/// A commit takes no further units once it has been open this long.
 const COMMIT_TIME: Duration = Duration::from_millis(10);
 /// Deadlines are wall-clock times and sleep is not, so look again this often in case the clock was set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -84,7 +83,8 @@ impl Runner {
             }
             self.writer.take_in_added().await?;
             self.writer.unit.effects.extend(self.current.take().map(Effect::Finish));
-            if self.bytes >= COMMIT_BYTES || started.elapsed() >= COMMIT_TIME {
+            self.writer.unit.add_weight(bytes);
+            if self.writer.unit.is_heavy() || started.elapsed() >= COMMIT_TIME {
                 break;
             }
         }
@@ -109,7 +109,7 @@ impl Runner {
         // Locking the counter gives PostgreSQL one writer at a time too, so ids follow commit order.
         let begin = if unit.db.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN; SELECT 1 FROM counter FOR UPDATE" };
         unit.db.script(begin).await?;
-        unit.now = clock::now();
+        (unit.now, unit.weight) = (clock::now(), 0);
         self.check_disk().await
     }
 

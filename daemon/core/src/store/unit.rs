@@ -10,6 +10,7 @@ use std::any::TypeId;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+const COMMIT_BYTES: usize = 4 << 20;
 pub(super) const DISK_FULL: &str =
     "the disk is nearly full: nothing new is stored until more than `store.reserve` is free";
 
@@ -32,6 +33,8 @@ pub struct Unit {
     pub(super) disk_full: bool,
     /// The hop count that messages added now will carry.
     pub(super) hops: u8,
+    /// About how many bytes this commit writes.
+    pub(super) weight: usize,
     pub(super) added: VecDeque<Added>,
     pub(super) effects: Vec<Effect>,
     pub(super) deadlines: HashMap<TypeId, Millis>,
@@ -40,7 +43,7 @@ pub struct Unit {
 impl Unit {
     pub(super) fn new(db: Db) -> Self {
         let (added, effects, deadlines) = Default::default();
-        Unit { db, now: 0, last_id: 0, disk_full: false, hops: 0, added, effects, deadlines }
+        Unit { db, now: 0, last_id: 0, disk_full: false, hops: 0, weight: 0, added, effects, deadlines }
     }
 
     /// When this transaction began.
@@ -65,6 +68,16 @@ impl Unit {
             true => Err(Refusal::new(RefusalKind::DiskFull, DISK_FULL)),
             false => Ok(()),
         }
+    }
+
+    /// Counts work that the size of the unit did not show, such as a fan-out.
+    pub fn add_weight(&mut self, bytes: usize) {
+        self.weight += bytes;
+    }
+
+    /// Whether this commit has enough. A unit that can leave some of its work to a later one should.
+    pub fn is_heavy(&self) -> bool {
+        self.weight >= COMMIT_BYTES
     }
 
     /// Adds a publish to this unit, as if its sender had made it. If it is refused, that is logged.

@@ -109,10 +109,15 @@ async fn guessing_is_slowed_and_locks_nobody_out() {
         daemon.call("PUT", &format!("users/{name}"), json!({"password": "right"})).await.ok();
     }
     for guess in 0..10 {
-        assert_eq!(login(&daemon, "ana", &guess.to_string()).await, 401);
+        for name in ["ana", "nobody"] {
+            assert_eq!(login(&daemon, name, &guess.to_string()).await, 401);
+        }
     }
-    assert_eq!(login(&daemon, "ana", "another").await, 429);
-    assert_eq!([login(&daemon, "bob", "right").await, login(&daemon, "ana", "right").await], [200, 200]);
+    assert_eq!(login(&daemon, "nobody", "another").await, 429);
+    let flood =
+        futures_util::future::join_all((10..40).map(async |guess| login(&daemon, "ana", &guess.to_string()).await));
+    let (refused, bob, ana) = tokio::join!(flood, login(&daemon, "bob", "right"), login(&daemon, "ana", "right"));
+    assert_eq!((refused, bob, ana), (vec![429; 30], 200, 200));
 }
 
 #[tokio::test]

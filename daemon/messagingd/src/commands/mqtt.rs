@@ -37,7 +37,8 @@ pub struct Target {
 
 impl Target {
     fn request(&self, api: &Api, method: Method, kind: &str) -> RequestBuilder {
-        api.request(method, &["mqtt", kind, &self.client_id]).query(&[("user", &self.user)])
+        let query = [("client_id", Some(&self.client_id)), ("user", self.user.as_ref())];
+        api.request(method, &["mqtt", kind, "-"]).query(&query)
     }
 }
 

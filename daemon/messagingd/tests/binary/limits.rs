@@ -102,3 +102,15 @@ async fn an_idle_daemon_writes_nothing() {
     daemon.cli(&["status"]);
     assert!(written() == before);
 }
+
+#[tokio::test]
+async fn the_database_shrinks_after_a_backlog_is_gone() {
+    let daemon = start("").await;
+    let size_mib = || std::fs::metadata(daemon.path("data/messaging.db")).unwrap().len() >> 20;
+    daemon.mqtt("..").stored().subscribed("a", 1).await.disconnect().await;
+    daemon.mqtt("p").connect().await.publish_all("a", &vec!["x".repeat(5000); 15_000]).await;
+    daemon.logs(&["backlog is growing"]).await;
+    assert!(size_mib() > 50);
+    daemon.cli(&["mqtt", "delete", ".."]);
+    eventually("the file to shrink", async || size_mib() < 20).await;
+}

@@ -154,6 +154,6 @@ fn read_will(reader: &mut Reader<'_>, version: Version, flags: u8) -> Result<Wil
     let (topic, payload) = (reader.string("will topic")?, reader.binary("will payload")?);
     topic::check_name(topic).map_err(|cause| Fault::new(Reason::TOPIC_NAME_INVALID, format!("bad will: {cause}")))?;
     let properties = &travelling_properties(block);
-    let message = Message { topic, payload, properties, qos, retain: flags & 0x20 != 0, expires_at: None };
+    let message = Message { id: 0, topic, payload, properties, qos, retain: flags & 0x20 != 0, expires_at: None };
     Ok(Will { message: Envelope::new(message, None), delay, lifetime })
 }

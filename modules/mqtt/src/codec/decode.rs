@@ -8,6 +8,8 @@ use messaging_core::bus::{Options, Qos};
 use messaging_core::topic;
 use std::num::NonZeroU32;
 
+const MAX_FILTERS: usize = 100_000;
+
 /// One whole packet.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
@@ -199,7 +201,7 @@ fn subscribe(mut reader: Reader<'_>, v5: bool) -> Result<Subscribe, Fault> {
         })?;
     }
     while !reader.is_empty() {
-        let (filter, byte) = (read_filter(&mut reader)?, reader.byte("subscription options")?);
+        let (filter, byte) = (read_filter(&mut reader, filters.len())?, reader.byte("subscription options")?);
         // [MQTT-3.8.3-5]
         if byte & if v5 { 0xc0 } else { 0xfc } != 0 {
             return Err(Fault::malformed("SUBSCRIBE sets reserved option bits"));
@@ -226,7 +228,7 @@ fn unsubscribe(mut reader: Reader<'_>, v5: bool) -> Result<Unsubscribe, Fault> {
         properties::read(&mut reader, set(&[]), |_, _| ())?;
     }
     while !reader.is_empty() {
-        filters.push(read_filter(&mut reader)?);
+        filters.push(read_filter(&mut reader, filters.len())?);
     }
     // [MQTT-3.10.3-2]
     if filters.is_empty() {
@@ -236,7 +238,10 @@ fn unsubscribe(mut reader: Reader<'_>, v5: bool) -> Result<Unsubscribe, Fault> {
     }
 }
 
-fn read_filter(reader: &mut Reader<'_>) -> Result<CompactString, Fault> {
+fn read_filter(reader: &mut Reader<'_>, before: usize) -> Result<CompactString, Fault> {
+    if before == MAX_FILTERS {
+        return Err(Fault::new(Reason::QUOTA_EXCEEDED, format!("a packet has at most {MAX_FILTERS} filters")));
+    }
     let filter = reader.string("filter")?;
     let checked = topic::check_filter(filter).and_then(|()| crate::filter::check_share(filter));
     checked.map(|()| filter.into()).map_err(|refusal| Fault::new(Reason::TOPIC_FILTER_INVALID, refusal.reason))

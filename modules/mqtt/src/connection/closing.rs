@@ -111,7 +111,7 @@ impl Connection {
                 // The connection is ending already.
                 let _ = self.handle_notice(notice);
             }
-            if self.pending.ordered == 0 { Poll::Ready(()) } else { Poll::Pending }
+            if self.pending.cost.ordered == 0 { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         self.client.mailbox.lock().waker = None;

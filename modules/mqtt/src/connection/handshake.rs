@@ -11,7 +11,7 @@ use crate::sessions::{Sessions, sql};
 use messaging_core::auth::{self, LoginError, Principal};
 use messaging_core::bus::Allowance;
 use messaging_core::listen::Peer;
-use messaging_core::{Error, clock};
+use messaging_core::{Error, clock, topic};
 use parking_lot::Mutex;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 /// Room for a will, a user name and a password of the largest size. It bounds what is held before a login.
-const MAX_CONNECT_BYTES: usize = 512 << 10;
+pub const MAX_CONNECT_BYTES: usize = 512 << 10;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 /// Who asked to connect, as far as that is known, for the answer and the log.
@@ -94,11 +94,15 @@ async fn admit<S: Stream>(
         has_joined_group: false,
         has_logged_drops: false,
         has_failed_answer: false,
+        subscription_weight: 0,
         last_input: Instant::now(),
     };
     broker.register(&connection.client).await;
     match connection.open_session(&connect).await {
-        Ok(session_present) => socket.send(connection.welcome(&connect, session_present)),
+        Ok(session_present) => {
+            socket.stream.admit();
+            socket.send(connection.welcome(&connect, session_present));
+        }
         Err(error) => {
             connection.leave(false).await;
             return Err(match error {
@@ -190,9 +194,10 @@ fn login_fault(error: LoginError) -> Fault {
 /// A will is a publish, and is refused as one would be.
 fn check_will(broker: &Broker, connect: &mut Connect<'_>, sender: &Principal) -> Result<(), Fault> {
     let Some(will) = &connect.will else { return Ok(()) };
-    let routes = broker.context.bus.routes();
+    // Mosquitto's bridges have a will under `$SYS`, and must get in all the same.
+    let (routes, topic) = (broker.context.bus.routes(), will.message.topic());
     match routes.check_publish(Some(sender), &will.message.view()) {
-        Err(refusal) if connect.version != Version::V5 && !routes.is_request(will.message.topic()) => {
+        Err(refusal) if !routes.is_request(topic) && (connect.version != Version::V5 || !topic::is_plain(topic)) => {
             tracing::warn!(client = ?auth::loggable(&sender.client), "a will is ignored: {refusal}");
             connect.will = None;
             Ok(())

@@ -9,10 +9,10 @@ use crate::outbound::MAX_TOPIC_ALIASES;
 use compact_str::CompactString;
 use foldhash::HashSet;
 use messaging_core::bus::{Courier, Envelope, Message, Qos, Way};
-use messaging_core::{Refusal, RefusalKind, clock, topic};
+use messaging_core::{RefusalKind, clock, topic};
 
-/// The most SUBSCRIBE and UNSUBSCRIBE packets that share a commit.
-const MAX_REQUESTS: usize = 1024;
+/// SUBSCRIBE and UNSUBSCRIBE packets share a commit up to this many bytes.
+const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Inbound {
@@ -83,14 +83,16 @@ impl Connection {
         harvest: &mut Harvest,
     ) -> Result<Stop, Fault> {
         let (version, max_size) = (self.client.dialect.version, self.broker.config.max_packet_size());
-        let mut requests = Vec::new();
+        let (mut requests, mut request_bytes) = (Vec::new(), 0);
         while let Some(frame) = Frame::split(input, max_size)? {
-            if !frame.changes_subscriptions() || requests.len() == MAX_REQUESTS {
+            if !frame.changes_subscriptions() || request_bytes >= MAX_REQUEST_BYTES {
                 if !requests.is_empty() {
                     break;
                 }
             } else if self.is_behind_writer(harvest) || self.replays.is_reading {
                 return Ok(Stop::WaitsForWriter);
+            } else {
+                request_bytes += frame.size;
             }
             *input = &input[frame.size..];
             match Packet::decode(frame, version)? {
@@ -112,7 +114,7 @@ impl Connection {
     /// Whether earlier packets are with the writer, so that later ones have to stay behind them.
     #[inline]
     fn is_behind_writer(&self, harvest: &Harvest) -> bool {
-        self.pending.ordered > 0 || harvest.submission.is_ordered
+        self.pending.cost.ordered > 0 || harvest.submission.cost.ordered > 0
     }
 
     #[inline]
@@ -123,7 +125,7 @@ impl Connection {
         harvest: &mut Harvest,
     ) -> Result<(), Fault> {
         let Publish { topic, qos, retain, packet_id, topic_alias, expiry_interval, properties, payload } = publish;
-        let message = Message { topic, payload, properties, qos, retain, expires_at: None };
+        let message = Message { id: 0, topic, payload, properties, qos, retain, expires_at: None };
         harvest.messages += 1;
         if topic_alias.is_none() && expiry_interval.is_none() {
             if self.take_message(&message, packet_id, courier, harvest)? {
@@ -244,7 +246,7 @@ impl Connection {
                 if !dialect.is_v5() && !is_denial {
                     return Err(fault);
                 }
-                self.log_refusal(fault.cause());
+                self.log_refused_publish(fault.cause());
                 // The code says it all, and some clients cannot read a PUBACK that has properties.
                 dialect.wants_problem_information &= !is_denial;
                 match qos {
@@ -259,18 +261,22 @@ impl Connection {
                     }
                 }
             }
-            Answer::NotKept(refusal) => self.log_refusal(&refusal.reason),
+            Answer::NotKept(refusal) => self.log_refused_publish(&refusal.reason),
         }
         Ok(())
     }
 
-    /// Logs the first ten, and then fewer and fewer.
-    fn log_refusal(&mut self, cause: &str) {
+    fn log_refused_publish(&mut self, cause: &str) {
         self.broker.statistics.messages_refused.add(1);
+        self.log_refusal("publish", cause);
+    }
+
+    /// Logs the first ten, and then fewer and fewer.
+    pub(super) fn log_refusal(&mut self, what: &str, cause: &str) {
         self.inbound.refusals = self.inbound.refusals.wrapping_add(1);
         let count = self.inbound.refusals;
         if count <= 10 || count.is_power_of_two() {
-            log_client!(warn, self.client, count, "a publish was refused: {cause}");
+            log_client!(warn, self.client, count, "a {what} was refused: {cause}");
         }
     }
 

@@ -14,11 +14,13 @@ use crate::codec::{Fault, Reason, Will};
 use closing::Ending;
 use futures_util::FutureExt;
 use handshake::Arrival;
+pub use handshake::MAX_CONNECT_BYTES;
 use inbound::{Inbound, Stop};
 use messaging_core::Error;
 use messaging_core::listen::Peer;
 use replay::{ReplayPage, Replays};
-use socket::{Socket, Stream};
+use socket::Socket;
+pub use socket::Stream;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
@@ -27,11 +29,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use subscriptions::Request;
 use tokio::time::{Instant, Sleep};
-use units::{Answer, Pending};
+use units::{Answer, Cost, Pending};
 
 /// What the writer tells a connection.
 pub enum Notice {
-    Answered(Pending, Result<Vec<Answer>, Error>),
+    Answered(Result<(Cost, Vec<Answer>), Error>),
     Replayed(Result<ReplayPage, Error>),
 }
 
@@ -61,6 +63,8 @@ struct Connection {
     has_joined_group: bool,
     has_logged_drops: bool,
     has_failed_answer: bool,
+    /// What its subscriptions count for against `mqtt.max_subscriptions`.
+    subscription_weight: u32,
     last_input: Instant,
 }
 
@@ -197,7 +201,7 @@ impl Connection {
 
     fn handle_notice(&mut self, notice: Notice) -> Result<(), Fault> {
         match notice {
-            Notice::Answered(unit, answers) => self.handle_answers(unit, answers),
+            Notice::Answered(outcome) => self.handle_answers(outcome),
             Notice::Replayed(page) => self.handle_replay_page(page),
         }
     }

@@ -31,8 +31,6 @@ struct Granted {
 struct Changes {
     list: Vec<(CompactString, Option<Granted>)>,
     index: HashMap<CompactString, usize>,
-    /// How many subscriptions the client has once they are made.
-    count: usize,
 }
 
 impl Changes {
@@ -54,7 +52,6 @@ impl Changes {
 impl Connection {
     pub(super) async fn change_subscriptions(&mut self, requests: Vec<Request>) -> Result<(), Error> {
         let (mut changes, mut replies, dialect) = (Changes::default(), Vec::new(), self.client.dialect);
-        changes.count = self.client.subscriptions.lock().len();
         for request in requests {
             match request {
                 Request::Subscribe(Subscribe { packet_id, filters }) => {
@@ -63,7 +60,7 @@ impl Connection {
                         results.push(self.grant(&mut changes, filter, options).await?);
                     }
                     if let Some(fault) = results.iter().find_map(|result| result.as_ref().err()) {
-                        log_client!(warn, self.client, "a subscription was refused: {}", fault.cause());
+                        self.log_refusal("subscription", fault.cause());
                     }
                     dialect.subscribe_ack(&mut replies, packet_id, &results);
                 }
@@ -72,7 +69,7 @@ impl Connection {
                     for filter in filters {
                         existed.push(self.exists(&changes, &filter));
                         if existed.ends_with(&[true]) {
-                            changes.count -= 1;
+                            self.subscription_weight -= filter::weight(&filter);
                             changes.set(filter, None);
                         }
                     }
@@ -82,7 +79,7 @@ impl Connection {
         }
         self.store_changes(&changes).await?;
         // Only this task writes to the socket, so the client sees this after the subscriptions are active.
-        self.client.mailbox.lock().outbound.wire.out().append(&mut replies);
+        self.client.mailbox.lock().outbound.reply(&replies);
         self.activate(changes.list);
         Ok(())
     }
@@ -92,6 +89,7 @@ impl Connection {
         let mut changes = Vec::new();
         for stored in subscriptions {
             self.has_joined_group |= filter::is_shared(&stored.filter);
+            self.subscription_weight += filter::weight(&stored.filter);
             match Error::split(self.ask_owner(&stored).await)? {
                 Ok(feed) => changes.push((stored.filter.clone(), Some(Granted { stored, feed }))),
                 Err(refusal) => {
@@ -110,13 +108,14 @@ impl Connection {
     }
 
     async fn grant(
-        &self,
+        &mut self,
         changes: &mut Changes,
         filter: CompactString,
         mut options: SubscribeOptions,
     ) -> Result<Result<Qos, Fault>, Error> {
         let existed = self.exists(changes, &filter);
-        if let Err(fault) = self.check_filter(&filter, changes.count + usize::from(!existed)) {
+        let added = if existed { 0 } else { filter::weight(&filter) };
+        if let Err(fault) = self.check_filter(&filter, added) {
             return Ok(Err(fault));
         }
         if self.client.is_bridge && !filter::is_shared(&filter) {
@@ -145,13 +144,13 @@ impl Connection {
             stored.position = feed.position();
         }
         let qos = stored.options.delivery.qos;
-        changes.count += usize::from(!existed);
+        self.subscription_weight += added;
         changes.set(filter, Some(Granted { stored, feed }));
         Ok(Ok(qos))
     }
 
-    /// `count` is how many subscriptions the client would have with it.
-    fn check_filter(&self, filter: &str, count: usize) -> Result<(), Fault> {
+    /// `added` is the weight that it adds to the client's subscriptions.
+    fn check_filter(&self, filter: &str, added: u32) -> Result<(), Fault> {
         let (topics, reader) = (filter::topics(filter), &self.client.principal);
         if let Err(refusal) = Routes::check_subscribe(reader, topics) {
             // What `deny` hides gets the code for a reason that is not revealed (MQTT 5, 3.9.3).
@@ -167,8 +166,8 @@ impl Connection {
         if self.is_stored(filter) {
             topic::check_storable(filter, "a stored or shared filter")?;
         }
-        let limit = self.broker.config.max_subscriptions.get() as usize;
-        if count > limit {
+        let limit = self.broker.config.max_subscriptions.get();
+        if added > 0 && self.subscription_weight.saturating_add(added) > limit {
             return Err(Fault::new(
                 Reason::QUOTA_EXCEEDED,
                 format!("a client has at most `mqtt.max_subscriptions`, {limit}"),

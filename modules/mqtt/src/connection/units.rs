@@ -9,6 +9,9 @@ use crate::sessions::{Sessions, sql};
 use messaging_core::bus::{Envelope, Qos};
 use messaging_core::store::{Store, Urgency, Writer};
 use messaging_core::{Error, Refusal};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 /// A connection stops reading while this much of its input is uncommitted.
@@ -40,62 +43,90 @@ pub enum Answer {
     NotKept(Box<Refusal>),
 }
 
+impl Operation {
+    fn cost(&self) -> Cost {
+        let bytes = match self {
+            Operation::Publish(message, _) | Operation::Keep(message) => message.size(),
+            Operation::Release(_) | Operation::Answer(_) => size_of::<Operation>(),
+        };
+        Cost { ordered: u32::from(!matches!(self, Operation::Keep(_))), bytes: bytes as u32 }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// Operations that are answered or delivered after their commit.
+    pub ordered: u32,
+    bytes: u32,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Cost) {
+        (self.ordered, self.bytes) = (self.ordered + other.ordered, self.bytes + other.bytes);
+    }
+}
+
 /// The operations of one read, which go to the writer together.
 #[derive(Default)]
 pub struct Submission {
-    operations: Vec<Operation>,
-    bytes: usize,
-    /// Something in it is answered or delivered after the commit.
-    pub is_ordered: bool,
+    operations: VecDeque<Operation>,
+    pub cost: Cost,
 }
 
 impl Submission {
     pub fn push(&mut self, operation: Operation) {
-        self.is_ordered |= !matches!(operation, Operation::Keep(_));
-        self.bytes += match &operation {
-            Operation::Publish(message, _) | Operation::Keep(message) => message.size(),
-            Operation::Release(_) | Operation::Answer(_) => size_of::<Operation>(),
-        };
-        self.operations.push(operation);
+        self.cost += operation.cost();
+        self.operations.push_back(operation);
     }
 }
 
-/// Submissions that the writer has not answered.
-#[derive(Clone, Copy, Default)]
+/// Each unit takes from the front what fits its commit. So a large fan-out lets other clients' units in between,
+/// and the connection's own stay in order.
+type Operations = Arc<Mutex<VecDeque<Operation>>>;
+
+/// What the writer has not answered.
+#[derive(Default)]
 pub struct Pending {
-    pub ordered: u32,
-    bytes: u32,
+    pub cost: Cost,
+    operations: Option<Operations>,
 }
 
 impl Pending {
     /// A connection with nothing pending may always read, so that a busy store never holds up live traffic.
     #[inline]
     pub fn is_over_bound(&self, store: &Store) -> bool {
-        self.bytes > 0 && (self.bytes >= MAX_PENDING_BYTES || store.is_busy())
+        self.cost.bytes > 0 && (self.cost.bytes >= MAX_PENDING_BYTES || store.is_busy())
     }
 }
 
 impl Connection {
     #[inline]
-    pub(super) fn submit(&mut self, Submission { operations, bytes, is_ordered }: Submission) {
+    pub(super) fn submit(&mut self, Submission { mut operations, cost }: Submission) {
         if operations.is_empty() {
             return;
         }
-        let unit = Pending { ordered: is_ordered.into(), bytes: bytes as u32 };
-        self.pending = Pending { ordered: self.pending.ordered + unit.ordered, bytes: self.pending.bytes + unit.bytes };
-        let (client, notified) = (self.client.clone(), self.client.clone());
-        self.broker.context.store.submit(
-            bytes,
-            if is_ordered { Urgency::Now } else { Urgency::Soon },
-            |writer| Box::pin(apply(writer, client, operations)),
-            move |answers| notified.notify(Notice::Answered(unit, answers)),
-        );
+        self.pending.cost += cost;
+        let queue = self.pending.operations.get_or_insert_default();
+        queue.lock().append(&mut operations);
+        let urgency = if cost.ordered > 0 { Urgency::Now } else { Urgency::Soon };
+        submit_unit(&self.broker.context.store, self.client.clone(), queue.clone(), cost.bytes as usize, urgency);
     }
 
-    pub(super) fn handle_answers(&mut self, unit: Pending, answers: Result<Vec<Answer>, Error>) -> Result<(), Fault> {
-        self.pending = Pending { ordered: self.pending.ordered - unit.ordered, bytes: self.pending.bytes - unit.bytes };
-        // Nothing was promised for QoS 0.
-        let answers = answers.or_else(|error| if unit.ordered == 0 { Ok(Vec::new()) } else { Err(error) });
+    pub(super) fn handle_answers(&mut self, outcome: Result<(Cost, Vec<Answer>), Error>) -> Result<(), Fault> {
+        let left = &mut self.pending.cost;
+        let answers = match outcome {
+            Ok((done, answers)) => {
+                (left.ordered, left.bytes) =
+                    (left.ordered.saturating_sub(done.ordered), left.bytes.saturating_sub(done.bytes));
+                Ok(answers)
+            }
+            Err(error) => {
+                self.pending.operations.take().inspect(|queue| queue.lock().clear());
+                // Nothing was promised for QoS 0.
+                if std::mem::take(left).ordered == 0 { Ok(Vec::new()) } else { Err(error) }
+            }
+        };
+        self.pending.operations.take_if(|_| left.bytes == 0);
         // After a gap, a later acknowledgement would be taken for the missing one.
         if self.has_failed_answer {
             return Ok(());
@@ -177,13 +208,35 @@ impl Connection {
     }
 }
 
-async fn apply(writer: &mut Writer, client: Arc<Client>, operations: Vec<Operation>) -> Result<Vec<Answer>, Error> {
-    let session = writer.keeper::<Sessions>().0.session_of(&client)?;
+fn submit_unit(store: &Store, client: Arc<Client>, queue: Operations, bytes: usize, urgency: Urgency) {
+    let (notified, next) = (client.clone(), store.clone());
+    store.submit(
+        bytes,
+        urgency,
+        |writer| {
+            Box::pin(async move {
+                let outcome = apply(writer, &client, &queue).await?;
+                if writer.unit.is_heavy() && !queue.lock().is_empty() {
+                    submit_unit(&next, client, queue, 0, Urgency::Now);
+                }
+                Ok(outcome)
+            })
+        },
+        move |outcome| notified.notify(Notice::Answered(outcome)),
+    );
+}
+
+async fn apply(writer: &mut Writer, client: &Client, queue: &Operations) -> Result<(Cost, Vec<Answer>), Error> {
+    let session = writer.keeper::<Sessions>().0.session_of(client)?;
     let hold_packet_id = |writer: &mut Writer, packet_id, is_held| {
         session.into_iter().for_each(|session| writer.keeper::<Sessions>().0.set_received(session, packet_id, is_held));
     };
-    let mut answers = Vec::with_capacity(operations.len());
-    for operation in operations {
+    // A retained message that went out live must be stored before any later replay reads.
+    let next =
+        |is_heavy: bool| queue.lock().pop_front_if(|operation| !is_heavy || matches!(operation, Operation::Keep(_)));
+    let (mut done, mut answers) = (Cost::default(), Vec::new());
+    while let Some(operation) = next(writer.unit.is_heavy()) {
+        done += operation.cost();
         match operation {
             Operation::Publish(message, packet_id) => {
                 let qos = message.view().qos;
@@ -206,7 +259,7 @@ async fn apply(writer: &mut Writer, client: Arc<Client>, operations: Vec<Operati
             Operation::Answer(answer) => answers.push(answer),
         }
     }
-    Ok(answers)
+    Ok((done, answers))
 }
 
 /// Returns the entries whose QoS 2 exchange goes on after the commit.

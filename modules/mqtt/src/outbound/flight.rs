@@ -77,6 +77,11 @@ impl Queued {
         Queued { message, delivery, source, history: History::New }
     }
 
+    /// Whether the client may hold its QoS 2 packet id, which only finishing the exchange frees.
+    fn has_begun(&self) -> bool {
+        self.history != History::New && self.delivery.qos == Qos::ExactlyOnce
+    }
+
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.message.size()
     }
@@ -130,6 +135,19 @@ impl Flight {
         self.waiting.push_back(queued);
     }
 
+    /// What a group or a module has lent was checked then, and is not ours to drop.
+    pub fn withdraw(&mut self, may_read: impl Fn(&str) -> bool) {
+        self.waiting.retain(|queued| {
+            let is_own = matches!(queued.source, Source::Live | Source::Backlog(_)) && !queued.has_begun();
+            if !is_own || may_read(queued.message.topic()) {
+                return true;
+            }
+            self.waiting_bytes -= queued.size();
+            self.progress.push(Progress::Settled(queued.source.clone()));
+            false
+        });
+    }
+
     /// Gives back memory that a burst left unused.
     pub fn shrink(&mut self) {
         self.unacknowledged.shrink_to_fit();
@@ -152,8 +170,7 @@ impl Flight {
     fn send_queued(&mut self, wire: &mut Wire, window: u16, queued: &Queued) -> bool {
         let Queued { message, delivery, source, history } = queued;
         // [MQTT-3.3.2-5], and for an exchange that has begun [MQTT-4.3.3-7]
-        let has_begun = *history != History::New && delivery.qos == Qos::ExactlyOnce;
-        if !has_begun && message.view().expires_at.is_some() && message.is_expired(clock::now()) {
+        if !queued.has_begun() && message.view().expires_at.is_some() && message.is_expired(clock::now()) {
             self.settle(source.clone());
             return true;
         }

@@ -9,7 +9,6 @@ pub use flight::{Delivery, History, MAX_WINDOW, Progress, Queued, Source};
 pub use wire::{CHUNK_BYTES, MAX_TOPIC_ALIASES, Wire};
 
 use crate::codec::{AckKind, Fault, Reason};
-use crate::filter;
 use flight::Flight;
 use foldhash::HashSet;
 use foldhash::fast::RandomState;
@@ -27,8 +26,8 @@ const MAX_SEEN_TOPICS: usize = 100_000;
 /// A stored session's place in its backlog.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cursor {
-    Transient,
-    /// All that is on disk was queued, so new entries are taken as they are committed.
+    /// All that is on disk was queued, so new entries are taken as they are committed. A client without a stored
+    /// session stays here.
     CaughtUp {
         last: i64,
     },
@@ -45,7 +44,7 @@ enum Cursor {
 #[derive(Default)]
 struct ReplayGuard {
     hasher: RandomState,
-    /// Topics delivered live since the subscription. Their retained message would be older, or the same.
+    /// Topics whose retained message was replaced, and delivered live, since the subscription.
     seen: HashSet<u64>,
     /// While a page is being read, live messages wait here to follow it.
     held: Option<Vec<Queued>>,
@@ -59,6 +58,8 @@ pub struct Outbound {
     /// Absent while the client has had only QoS 0 messages that could be written at once.
     flight: Option<Box<Flight>>,
     cursor: Cursor,
+    /// The message that the session's backlog took last, or -1. Its live copy follows, and is left out.
+    pub last_kept: i64,
     unread_reply_bytes: usize,
     replay: Option<Box<ReplayGuard>>,
     /// Messages that were not sent: for want of room, or for being larger than the client takes.
@@ -74,7 +75,8 @@ impl Outbound {
             window,
             allowance,
             flight: None,
-            cursor: Cursor::Transient,
+            cursor: Cursor::CaughtUp { last: 0 },
+            last_kept: -1,
             unread_reply_bytes: 0,
             replay: None,
             dropped: 0,
@@ -100,13 +102,10 @@ impl Outbound {
     /// Takes a run of live messages on one topic.
     #[inline]
     pub fn handle_live(&mut self, messages: &[Message<'_>], matched: &Matched) {
-        let Some(first) = messages.first().filter(|_| self.fault.is_none()) else { return };
-        // The writer gives a stored session these, from its backlog.
-        let backlog_has_them = self.cursor != Cursor::Transient && filter::is_keepable(first.topic);
-        for message in messages {
-            let delivery = Delivery::forwarded(message, matched);
-            if delivery.qos == Qos::AtMostOnce || !backlog_has_them {
-                self.send_live(message, delivery);
+        if self.fault.is_none() {
+            let kept = self.last_kept;
+            for message in messages.iter().filter(|message| message.id != kept) {
+                self.send_live(message, Delivery::forwarded(message, matched));
             }
         }
     }
@@ -135,7 +134,7 @@ impl Outbound {
                 *held_bytes += queued.size();
                 return held.push(queued);
             }
-            Some(replay) if replay.seen.len() < MAX_SEEN_TOPICS => {
+            Some(replay) if queued.message.view().retain && replay.seen.len() < MAX_SEEN_TOPICS => {
                 replay.seen.insert(replay.hasher.hash_one(queued.message.topic()));
             }
             _ => (),
@@ -160,13 +159,27 @@ impl Outbound {
         }
     }
 
+    /// As [`Outbound::queue`], for a message that was published just now and so has not had time to expire.
+    pub fn send_or_queue(&mut self, queued: Queued) {
+        let (Queued { message, delivery, source, history }, flight) = (&queued, self.flight.get_or_insert_default());
+        let is_next = self.fault.is_none() && !flight.has_waiting() && self.wire.len() < CHUNK_BYTES;
+        if !(is_next && flight.send(&mut self.wire, self.window, &message.view(), delivery, source, *history)) {
+            self.queue(queued);
+        }
+    }
+
+    /// Takes back the waiting messages on topics that the client may no longer read.
+    pub fn withdraw(&mut self, may_read: impl Fn(&str) -> bool) {
+        self.flight.iter_mut().for_each(|flight| flight.withdraw(&may_read));
+    }
+
     /// Adds acknowledgements and other answers.
     #[inline]
     pub fn reply(&mut self, packets: &[u8]) {
-        self.unread_reply_bytes += packets.len();
         if self.unread_reply_bytes > MAX_UNREAD_REPLY_BYTES {
             return self.close(too_slow());
         }
+        self.unread_reply_bytes += packets.len();
         self.wire.out().extend_from_slice(packets);
     }
 
@@ -226,12 +239,12 @@ impl Outbound {
             self.cursor = Cursor::Behind { last };
             if self.waiting_bytes() < BACKLOG_WAITING_BYTES {
                 self.cursor = Cursor::CaughtUp { last: id };
-                self.queue(queued);
+                self.send_or_queue(queued);
             }
         }
     }
 
-    /// Takes entries read from disk, up to the id `last`. The first page makes this a stored session.
+    /// Takes entries read from disk, up to the id `last`.
     pub fn handle_page(&mut self, entries: Vec<Queued>, last: i64, is_end: bool) {
         self.cursor = if is_end { Cursor::CaughtUp { last } } else { Cursor::Behind { last } };
         entries.into_iter().for_each(|queued| self.queue(queued));
@@ -258,7 +271,7 @@ impl Outbound {
     /// Whether the client has read enough for the next page. If so, live messages are held until it comes.
     pub fn hold_for_replay(&mut self) -> bool {
         let has_room = self.wire.len() + self.waiting_bytes() < CHUNK_BYTES;
-        let ready = has_room && matches!(self.cursor, Cursor::Transient | Cursor::CaughtUp { .. });
+        let ready = has_room && matches!(self.cursor, Cursor::CaughtUp { .. });
         if let Some(replay) = self.replay.as_mut().filter(|_| ready) {
             replay.held.get_or_insert_default();
         }

@@ -16,7 +16,8 @@ fn queued(topic: &str, qos: Qos, source: Source) -> Queued {
 }
 
 fn live(outbound: &mut Outbound, topic: &str, qos: Qos) {
-    outbound.handle_live(&[Message::new(topic, b"", qos)], &Matched { qos, ..Matched::default() });
+    let message = Message { retain: true, ..Message::new(topic, b"", qos) };
+    outbound.handle_live(&[message], &Matched { qos, ..Matched::default() });
 }
 
 /// Each packet as its topic or kind, and its packet id.
@@ -41,7 +42,6 @@ fn topics(outbound: &mut Outbound) -> Vec<String> {
 #[test]
 fn a_packet_id_is_reused_only_after_the_end_of_its_exchange_is_committed() {
     let mut outbound = outbound(10, 1 << 20);
-    outbound.handle_page(Vec::new(), 0, true);
     for (id, topic) in [(4, "first"), (4 + 32_768, "second")] {
         outbound.handle_entry(id, queued(topic, Qos::ExactlyOnce, Source::Backlog(id)));
     }
@@ -83,7 +83,6 @@ fn past_the_bound_qos_0_is_dropped_and_qos_1_closes() {
 #[test]
 fn a_session_that_falls_behind_asks_for_the_page_after_what_it_has() {
     let mut outbound = outbound(1, 1 << 20);
-    outbound.handle_page(Vec::new(), 0, true);
     (1..=20_000)
         .for_each(|id| outbound.handle_entry(id, queued(&id.to_string(), Qos::AtLeastOnce, Source::Backlog(id))));
     assert!(outbound.buffered() < 2 * BACKLOG_WAITING_BYTES);

@@ -8,24 +8,34 @@ use super::Sessions;
 use super::backlog_sql as sql;
 use super::journal::{self, Journal, Key, Record};
 use crate::outbound::Delivery;
+use crate::statistics::Counter;
 use foldhash::{HashMap, HashSet};
 use messaging_core::bus::Envelope;
 use messaging_core::clock::Millis;
 use messaging_core::store::Unit;
 use messaging_core::{StoreError, auth};
 use std::collections::{BTreeMap, btree_map};
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 /// A sweep starts when the journal or the staged changes have grown to this.
 const SWEEP_JOURNAL_BYTES: usize = 4 << 20;
 const SWEEP_CHANGES: usize = 16_384;
+/// Fewer changes are swept once they have waited this long, since lengths are watched and capped in the rows.
+const SWEEP_DELAY: Millis = 2000;
+const DELAYED_SWEEP_CHANGES: usize = 1024;
 /// The rows that one commit moves or deletes in the background.
 const SLICE: usize = 2048;
 /// Expired entries are never sent, so deleting them can wait for more to gather.
 const EXPIRY_SLACK: Millis = 10_000;
 /// A backlog is reported when it reaches this length, and at each tenfold of it.
 pub const LONG_BACKLOG: i64 = 10_000;
+
+/// `mqtt.max_backlog`.
+#[derive(Clone)]
+pub struct Cap {
+    pub length: i64,
+    pub dropped: Arc<Counter>,
+}
 
 #[derive(Clone)]
 pub struct Entry {
@@ -53,7 +63,7 @@ struct Sweep {
 
 #[derive(Default)]
 pub struct Backlogs {
-    cap: Option<NonZeroU32>,
+    cap: Option<Cap>,
     staged: BTreeMap<Key, Change>,
     /// The records of the open transaction.
     journal: Journal,
@@ -61,11 +71,12 @@ pub struct Backlogs {
     last_journal_row: i64,
     unswept_bytes: usize,
     sweep: Option<Sweep>,
+    sweep_at: Option<Millis>,
 }
 
 impl Backlogs {
     /// Replays the journal.
-    pub async fn load(unit: &mut Unit, cap: Option<NonZeroU32>) -> Result<Self, StoreError> {
+    pub async fn load(unit: &mut Unit, cap: Option<Cap>) -> Result<Self, StoreError> {
         let mut backlogs = Backlogs { cap, ..Backlogs::default() };
         let (mut added, mut discarded) = (Vec::new(), HashSet::default());
         for (row, bytes) in sql::read_journal(&mut unit.db).await? {
@@ -162,11 +173,15 @@ impl Backlogs {
             sql::append_journal(&mut unit.db, self.last_journal_row, bytes).await?;
         }
         self.sweep_slice(unit, slice).await?;
-        if self.sweep.is_none() && (self.unswept_bytes >= SWEEP_JOURNAL_BYTES || self.staged.len() >= SWEEP_CHANGES) {
-            (self.sweep, self.unswept_bytes) = (Some(Sweep { next: (0, 0), through: self.last_journal_row }), 0);
+        let is_worth_it = self.staged.len() >= if self.cap.is_some() { 1 } else { DELAYED_SWEEP_CHANGES };
+        self.sweep_at = is_worth_it.then(|| self.sweep_at.unwrap_or(unit.now() + SWEEP_DELAY));
+        let is_large = self.unswept_bytes >= SWEEP_JOURNAL_BYTES || self.staged.len() >= SWEEP_CHANGES;
+        if self.sweep.is_none() && (is_large || self.sweep_at.is_some_and(|time| time <= unit.now())) {
+            let sweep = Sweep { next: (0, 0), through: self.last_journal_row };
+            (self.sweep, self.unswept_bytes, self.sweep_at) = (Some(sweep), 0, None);
         }
-        if self.sweep.is_some() {
-            unit.wake_at::<Sessions>(unit.now());
+        if let Some(time) = self.sweep.as_ref().map(|_| unit.now()).or(self.sweep_at) {
+            unit.wake_at::<Sessions>(time);
         }
         Ok(())
     }
@@ -208,11 +223,12 @@ impl Backlogs {
 
     async fn watch_length(&self, unit: &mut Unit, backlog: i64, before: i64, length: i64) -> Result<(), StoreError> {
         let (db, magnitude) = (&mut unit.db, |length: i64| (length / LONG_BACKLOG).checked_ilog10());
-        let excess = self.cap.map_or(0, |cap| length - i64::from(cap.get()));
+        let excess = self.cap.as_ref().map_or(0, |cap| length - cap.length);
         if excess > 0 && length > before {
             let oldest = sql::oldest(db, backlog, excess).await?;
             let dropped = sql::delete(db, &oldest).await?.len() as i64;
             if dropped > 0 {
+                self.cap.iter().for_each(|cap| cap.dropped.add(dropped as usize));
                 sql::change_lengths(db, [(backlog, -dropped)].into_iter()).await?;
                 let name = sql::name(db, backlog).await?;
                 tracing::warn!(client = ?auth::loggable(&name), dropped, "a backlog is at `mqtt.max_backlog`; its oldest messages were dropped");

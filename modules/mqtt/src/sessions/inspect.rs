@@ -31,7 +31,7 @@ impl Sessions {
             Selection::ClientId(client_id) => sql::summaries_by_client_id(&mut unit.db, &client_id).await?,
         };
         let unindexed = self.backlogs.unindexed_lengths();
-        let cap = self.max_backlog.map_or(i64::MAX, |cap| cap.get().into());
+        let cap = self.cap.as_ref().map_or(i64::MAX, |cap| cap.length);
         for (id, .., length) in &mut summaries {
             *length = (*length + unindexed.get(id).unwrap_or(&0)).clamp(0, cap);
         }

@@ -63,7 +63,6 @@ impl Sessions {
         client.session.get_or_init(|| id);
         self.online.insert(id, Online { client: client.clone(), sent_through });
         if found.is_none() {
-            client.mailbox.lock().outbound.handle_page(Vec::new(), 0, true);
             return Ok(None);
         }
         self.read_page(unit, client, 0).await?;

@@ -9,6 +9,7 @@ mod lifecycle;
 pub mod sql;
 mod traffic;
 
+pub use backlogs::Cap;
 pub use inspect::{LongBacklog, Selection};
 pub use lifecycle::Departure;
 pub use sql::StoredSubscription;
@@ -28,8 +29,10 @@ use messaging_core::bus::{Entry, Envelope, FilterMap, Interest, Matches, Message
 use messaging_core::clock::Millis;
 use messaging_core::store::{Keeper, Unit};
 use parking_lot::RwLock;
-use std::num::NonZeroU32;
 use std::sync::Arc;
+
+/// About what one entry costs a commit, in bytes.
+const ENTRY_WEIGHT: usize = 256;
 
 /// Whose rights a routing entry has; `None` for a group, whose members each have their own.
 type Reader = Option<Arc<Principal>>;
@@ -44,7 +47,8 @@ fn may_read(entry: &Entry<Reader>, topic: &str) -> bool {
 
 impl Interest for StoredRoutes {
     fn keeps(&self, message: &Message<'_>) -> bool {
-        message.qos > Qos::AtMostOnce && self.0.read().any(message.topic, |entry| may_read(entry, message.topic))
+        let keeps = |entry: &Entry<Reader>| entry.options.qos > Qos::AtMostOnce && may_read(entry, message.topic);
+        message.qos > Qos::AtMostOnce && self.0.read().any(message.topic, keeps)
     }
 }
 
@@ -57,7 +61,7 @@ struct Online {
 pub struct Sessions {
     auth: Auth,
     routes: Arc<StoredRoutes>,
-    max_backlog: Option<NonZeroU32>,
+    cap: Option<Cap>,
     online: HashMap<i64, Online>,
     backlogs: Backlogs,
     groups: Groups,
@@ -66,9 +70,9 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(auth: Auth, routes: Arc<StoredRoutes>, max_backlog: Option<NonZeroU32>) -> Self {
+    pub fn new(auth: Auth, routes: Arc<StoredRoutes>, cap: Option<Cap>) -> Self {
         let (online, backlogs, groups, received) = Default::default();
-        Sessions { auth, routes, max_backlog, online, backlogs, groups, received }
+        Sessions { auth, routes, cap, online, backlogs, groups, received }
     }
 
     /// Entries that no connected member of their group could read may be readable now.
@@ -84,9 +88,11 @@ impl Sessions {
         filter: &str,
         (id, reader, options): (i64, Arc<Principal>, Options),
     ) -> Result<(), StoreError> {
+        // At QoS 0 it keeps nothing, but its options count for a message that another filter keeps.
+        let counts = options.qos > Qos::AtMostOnce || options.identifier.is_some() || options.retain_as_published;
         if filter::is_shared(filter) {
             self.groups.join(unit, routes, filter, (id, reader, options)).await?;
-        } else if options.qos > Qos::AtMostOnce && filter::is_keepable(filter) {
+        } else if counts && filter::is_keepable(filter) {
             routes.0.write().insert(filter, Entry { key: id, options, value: Some(reader) });
         } else {
             routes.0.write().remove(filter, id);
@@ -137,9 +143,19 @@ fn offer_entry(
     delivery: Delivery,
 ) {
     if let Some(client) = client.cloned() {
+        let is_direct = id == message.id();
         let queued = Queued::new(message.clone(), delivery.clone(), Source::Backlog(id));
-        unit.after_commit(move || client.post(|mailbox| mailbox.outbound.handle_entry(id, queued)));
+        unit.after_commit(move || {
+            client.post(|mailbox| {
+                // An entry from a group or a replay has an id of its own, and stands in for no live copy.
+                if is_direct {
+                    mailbox.outbound.last_kept = id;
+                }
+                mailbox.outbound.handle_entry(id, queued);
+            });
+        });
     }
+    unit.add_weight(ENTRY_WEIGHT);
     backlogs.record(Record::Add(key, message.clone(), delivery));
 }
 
@@ -153,7 +169,7 @@ impl Keeper for Sessions {
         (self.online, self.groups, self.received) = Default::default();
         let (now, last_id) = (unit.now(), unit.last_id());
         sql::disconnect_all(&mut unit.db, now, last_id).await?;
-        self.backlogs = Backlogs::load(unit, self.max_backlog).await?;
+        self.backlogs = Backlogs::load(unit, self.cap.clone()).await?;
         self.load_routes(unit).await
     }
 
@@ -167,7 +183,9 @@ impl Keeper for Sessions {
         let routes = self.routes.0.read();
         let mut matches = Matches::new();
         routes.find(view.topic, admit, &mut matches);
-        for (entry, matched) in matches.iter().filter(|(entry, _)| entry.value.is_some()) {
+        for (entry, matched) in
+            matches.iter().filter(|(entry, matched)| entry.value.is_some() && matched.qos > Qos::AtMostOnce)
+        {
             let client = self.online.get(&entry.key).map(|online| &online.client);
             let delivery = Delivery::forwarded(&view, matched);
             offer_entry(unit, &mut self.backlogs, client, (entry.key, message.id()), message, delivery);

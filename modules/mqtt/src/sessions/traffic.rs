@@ -103,7 +103,8 @@ impl Sessions {
 
     /// Puts a retained message in the backlog of a connected session.
     pub fn add_retained(&mut self, unit: &mut Unit, session: i64, message: Envelope, delivery: Delivery) {
-        let (id, client) = (unit.next_id(), self.online.get(&session).map(|online| &online.client));
-        offer_entry(unit, &mut self.backlogs, client, (session, id), &Arc::new(message.with_id(id)), delivery);
+        let (message, id) = (Arc::new(message.with_id(unit.next_id())), unit.next_id());
+        let client = self.online.get(&session).map(|online| &online.client);
+        offer_entry(unit, &mut self.backlogs, client, (session, id), &message, delivery);
     }
 }

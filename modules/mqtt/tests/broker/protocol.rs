@@ -119,3 +119,13 @@ async fn the_number_of_subscriptions_is_limited() {
     let Some(Packet::Suback(ack)) = client.next().await else { panic!() };
     assert_eq!(Vec::from_iter(ack.topics.iter().map(|code| *code as u8)), [1, 1, 0x97]);
 }
+
+#[tokio::test]
+async fn a_deep_filter_counts_as_several() {
+    let daemon = start("mqtt.max_subscriptions = 30").await;
+    let deep = |first: &str| format!("{first}{}", "/+".repeat(199));
+    let mut client = daemon.mqtt("c").subscribed(&deep("a"), 0).await;
+    assert_eq!(client.subscribe(&deep("b"), 0).await, 0x97);
+    client.unsubscribe(&deep("a")).await;
+    assert_eq!(client.subscribe(&deep("b"), 0).await, 0);
+}

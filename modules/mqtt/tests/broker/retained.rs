@@ -93,6 +93,20 @@ async fn a_stored_session_resumes_an_unfinished_replay() {
 }
 
 #[tokio::test]
+async fn a_filter_finds_its_few_among_many() {
+    let daemon = start("").await;
+    let messages = (0..40_000).map(|number| retained(&format!("ha/{number}/d{}%_\\/config", number % 10_000), "x", 1));
+    daemon.mqtt("filler").connect().await.publish_many(messages).await;
+    for filter in ["ha/+/d7%_\\/config", "+/+/d7%_\\/#"] {
+        let mut client = daemon.mqtt("c").subscribed(filter, 0).await;
+        for number in [10_007, 20_007, 30_007, 7] {
+            assert!(client.receive().await.topic_name.starts_with(&format!("ha/{number}/")));
+        }
+        client.expect_nothing().await;
+    }
+}
+
+#[tokio::test]
 async fn an_expired_value_is_not_sent() {
     let daemon = start("").await;
     daemon.call("POST", "publish/short?retain=true&ttl=0", "x").await.ok();

@@ -112,3 +112,16 @@ async fn an_open_listener_takes_unknown_names_as_anonymous_and_no_wrong_password
     assert_eq!(client.closed().await, 0x87);
     assert_eq!(daemon.mqtt("c").login("", "").code().await, 0x87);
 }
+
+#[tokio::test]
+async fn a_right_that_is_removed_takes_back_what_waits_for_a_slow_client() {
+    let daemon = start("roles.narrow.subscribe = ['b']").await;
+    for connector in [daemon.mqtt("live"), daemon.mqtt("stored").stored()] {
+        let token = daemon.add_user("ana", "device").await;
+        let mut client = connector.token(&token).receive_maximum(1).subscribed("+", 1).await;
+        daemon.mqtt("p").connect().await.publish_all("a", &numbers(0..100)).await;
+        daemon.call("POST", "publish/b", "allowed").await.ok();
+        daemon.add_user("ana", "narrow").await;
+        assert_eq!(client.receive_texts(2).await, ["0", "allowed"]);
+    }
+}

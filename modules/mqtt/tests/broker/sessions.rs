@@ -192,3 +192,44 @@ async fn an_admin_inspects_disconnects_and_deletes() {
     let device = daemon.add_user("device", "device").await;
     daemon.call_as(&device, "GET", "mqtt/sessions", ()).await.refused(403, "admin");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn subscribing_again_at_another_qos_loses_and_repeats_nothing() {
+    let daemon = start("").await;
+    let (mut subscriber, mut publisher) =
+        (daemon.mqtt("s").stored().subscribed("a", 1).await, daemon.mqtt("p").connect().await);
+    let publishing = tokio::spawn(async move {
+        for number in numbers(0..1000) {
+            publisher.publish(message("a", number, 1)).await;
+        }
+    });
+    for qos in [0, 1].into_iter().cycle().take_while(|_| !publishing.is_finished()) {
+        subscriber.subscribe("a", qos).await;
+    }
+    assert_eq!(subscriber.receive_texts(1000).await, numbers(0..1000));
+    subscriber.expect_nothing().await;
+}
+
+#[tokio::test]
+async fn a_backlog_entry_has_the_identifiers_of_all_its_filters() {
+    let daemon = start("").await;
+    let mut client = daemon.mqtt("s").stored().connect().await;
+    client.subscribe_with("a/#", options(0), Some(1)).await;
+    client.subscribe_with("a/b", options(1), Some(2)).await;
+    daemon.call("POST", "publish/a/b", "").await.ok();
+    assert!(client.next_bytes().await.unwrap().ends_with(&[4, 0x0b, 2, 0x0b, 1]));
+    assert_eq!(daemon.call("POST", "publish/a/c", "").await.ok()["id"].as_i64(), None);
+}
+
+#[tokio::test]
+async fn a_large_fan_out_is_spread_over_commits_and_stays_in_order() {
+    let daemon = start("").await;
+    futures_util::future::join_all(
+        (0..200).map(async |number| leave_subscribed(&daemon, &number.to_string(), "a", 1).await),
+    )
+    .await;
+    let before = daemon.context().store.commits();
+    daemon.mqtt("p").connect().await.publish_all("a", &numbers(0..500)).await;
+    assert!(daemon.context().store.commits() - before >= 6);
+    assert_eq!(daemon.mqtt("7").stored().connect().await.receive_texts(500).await, numbers(0..500));
+}

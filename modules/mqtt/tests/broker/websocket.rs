@@ -43,3 +43,12 @@ async fn only_a_listed_origin_opens_one_from_elsewhere() {
     );
     open(&daemon, "https://app.example.org").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_large_frame_before_the_login_is_not_buffered() {
+    let daemon = start("mqtt.connect_timeout = '1h'").await;
+    let mut socket = open(&daemon, &format!("http://{}", daemon.address("http"))).await.unwrap();
+    let connect = Packet::from(daemon.mqtt("web").packet).encode().unwrap();
+    let _ = socket.send(Message::binary([connect.as_ref(), &[0xc0, 0].repeat(1 << 20)].concat())).await;
+    assert!(!matches!(patiently("the end", socket.next()).await, Some(Ok(Message::Binary(_)))));
+}
