@@ -14,9 +14,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from servers import BENCH, OURS, RELEASE, Setup, broker
+from servers import BENCH, OURS, RELEASE, Setup, start
 
-PEERS = ["flashmq", "mosquitto"]
+# By load generator: each peer's binary, and the protocol that it speaks.
+PEERS = {
+    "mqttload": {"flashmq": "mqtt", "mosquitto": "mqtt"},
+    "jobload": {"valkey-server": "valkey", "rabbitmq-server": "amqp", "beanstalkd": "beanstalk"},
+}
+ALL_PEERS = [peer for peers in PEERS.values() for peer in peers]
 
 
 @dataclass
@@ -25,16 +30,24 @@ class Scenario:
     measure: str = "delivered_per_s"
     # What the peers run instead, where they would not fit in memory.
     peer_arguments: str | None = None
+    generator: str = "mqttload"
+    protocol: str = "mqtt"
+    has_peers: bool = True
 
     @property
-    def low_latency(self) -> bool:
-        return self.arguments in ("paced", "pingpong")
+    def label(self) -> str:
+        return self.arguments if self.generator == "mqttload" else f"{self.protocol} {self.arguments}".strip()
+
+
+def jobs(protocol: str, arguments: str = "", has_peers: bool = True) -> Scenario:
+    return Scenario(arguments, "jobs_per_s", None, "jobload", protocol, has_peers)
 
 
 SCENARIOS = {
     "pairs": Scenario("pairs"),
     "fanout": Scenario("fanout", "delivered_per_cpu_s"),
     "fanin": Scenario("fanin"),
+    "fanin-cpu": Scenario("fanin", "delivered_per_cpu_s"),
     "wildcard": Scenario("wildcard"),
     "qos1": Scenario("pairs --qos 1"),
     "qos2": Scenario("pairs --qos 2"),
@@ -45,20 +58,32 @@ SCENARIOS = {
     "idle": Scenario("idle", "bytes_per_connection"),
     "sessions": Scenario("offline --sessions 1000000 --backlog 0 --no-resume", "bytes_per_session", "offline"),
     "backlog": Scenario("offline", "rss_with_backlog_mib"),
-    "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib"),
+    "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib", has_peers=False),
+    "jobs": jobs("http"),
+    "jobs-backlog": jobs("http", "--backlog 5000000", has_peers=False),
+    "jobs-mqtt": jobs("mqtt", has_peers=False),
+    "jobs-line": jobs("line", has_peers=False),
+    "jobs-sqs": jobs("sqs", "--batch 10"),
+    "jobs-single": jobs("http", "--batch 1 --connections 64"),
+    "jobs-64k": jobs("http", "--size 65536 --batch 10"),
 }
 
 
 def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> float | None:
     """One run against a fresh server. None, with the reason on standard error, if a message went wrong."""
     arguments = scenario.arguments if name == OURS else scenario.peer_arguments or scenario.arguments
-    with broker(setup, name, scenario.low_latency) as server:
-        target = ["--port", str(server.ports["mqtt"]), "--pid", str(server.pid), "--timeout", "900", *server.login]
-        command = [str(RELEASE / "mqttload"), *target, *(["--v5"] if v5 else []), *arguments.split()]
+    protocol = PEERS[scenario.generator].get(name, scenario.protocol)
+    with start(setup, name, protocol, low_latency=arguments in ("paced", "pingpong")) as server:
+        target = ["--port", str(server.ports[protocol]), *server.logins.get(protocol, [])]
+        if scenario.generator == "mqttload":
+            target += ["--pid", str(server.pid), "--timeout", "900", *(["--v5"] if v5 else [])]
+        else:
+            target += [protocol]
+        command = [str(RELEASE / scenario.generator), *target, *arguments.split()]
         output = subprocess.run(setup.on_core(1, command), stdout=subprocess.PIPE, text=True, check=False).stdout
     report = json.loads(output)
     if not report["ok"]:
-        print(f"{name} failed `{arguments}`: {output.strip()}", file=sys.stderr)
+        print(f"{name} failed `{scenario.label}`: {output.strip()}", file=sys.stderr)
         return None
     return float(report[scenario.measure])
 
@@ -68,9 +93,9 @@ def fsync_milliseconds(folder: Path) -> float:
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         for _ in range(200):
             file.write(bytes(4096))
-            start = time.perf_counter()
+            before = time.perf_counter()
             os.fsync(file.fileno())
-            times.append(time.perf_counter() - start)
+            times.append(time.perf_counter() - before)
     return statistics.median(times) * 1000
 
 
@@ -78,10 +103,32 @@ def number(value: float | None) -> str:
     return "failed" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
-def row(label: str, unit: str, results: dict[str, float | None]) -> str:
-    ours = results[OURS]
-    ratios = [f"{ours / peer:.2f}" if ours and peer else "-" for name, peer in results.items() if name != OURS]
-    return "| " + " | ".join([f"`{label}`", unit, *map(number, results.values()), *ratios]) + " |"
+def print_row(cells: list[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_table(setup: Setup, scenarios: list[Scenario], runs: int, v5: bool) -> bool:
+    """For scenarios of one generator. Returns whether all of our runs passed."""
+    peers = [name for name in PEERS[scenarios[0].generator] if name in setup.binaries]
+    print()
+    print_row(["Scenario", "Measure", OURS, *(f"{peer} (ours / theirs)" for peer in peers)])
+    print_row(["---"] * (3 + len(peers)))
+
+    def median(name: str, scenario: Scenario) -> float | None:
+        results = [measure(setup, name, scenario, v5) for _ in range(runs)]
+        passed = [result for result in results if result is not None]
+        return statistics.median(passed) if passed == results else None
+
+    all_passed = True
+    for scenario in scenarios:
+        ours, cells = median(OURS, scenario), []
+        for peer in peers:
+            theirs = median(peer, scenario) if scenario.has_peers else None
+            ratio = f" ({ours / theirs:.2f})" if ours and theirs else ""
+            cells.append(number(theirs) + ratio if scenario.has_peers else "")
+        print_row([f"`{scenario.label}`", scenario.measure, number(ours), *cells])
+        all_passed &= ours is not None
+    return all_passed
 
 
 def options() -> argparse.Namespace:
@@ -92,8 +139,8 @@ def options() -> argparse.Namespace:
     parser.add_argument("--unpinned", action="store_true", help="let server and generator use every core")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--scratch", type=Path, default=RELEASE.parent, help="a folder on the disk to measure")
-    for peer in PEERS:
-        parser.add_argument(f"--{peer}", default=shutil.which(peer), metavar="BINARY", help="default: from PATH")
+    for peer in ALL_PEERS:
+        parser.add_argument(f"--{peer}", dest=peer, default=shutil.which(peer), metavar="BINARY", help="default: from PATH")
     chosen = parser.parse_args()
     for name in set(chosen.scenarios) - set(SCENARIOS):
         parser.error(f"there is no scenario {name}")
@@ -106,26 +153,18 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     binaries = {OURS: str(RELEASE / OURS)}
-    for peer in [] if chosen.alone else PEERS:
+    for peer in [] if chosen.alone else ALL_PEERS:
         if path := getattr(chosen, peer):
             binaries[peer] = os.path.abspath(path)
         else:
             print(f"{peer} is not on PATH and is left out; give it with --{peer}", file=sys.stderr)
     setup = Setup(binaries, not chosen.unpinned, chosen.scratch.resolve())
 
-    print(f"The disk's fsync takes {fsync_milliseconds(setup.scratch):.2f} ms.\n")
-    columns = ["Scenario", "Measure", *binaries, *(f"ours / {peer}" for peer in binaries if peer != OURS)]
-    print("| " + " | ".join(columns) + " |\n" + "| --- " * len(columns) + "|")
-    ours_failed = False
-    for key in chosen.scenarios or SCENARIOS:
-        scenario, results = SCENARIOS[key], {}
-        for name in binaries:
-            runs = [measure(setup, name, scenario, chosen.v5) for _ in range(chosen.runs)]
-            passed = [run for run in runs if run is not None]
-            results[name] = statistics.median(passed) if passed == runs else None
-        ours_failed |= results[OURS] is None
-        print(row(scenario.arguments, scenario.measure, results), flush=True)
-    return int(ours_failed)
+    print(f"The disk's fsync takes {fsync_milliseconds(setup.scratch):.2f} ms.")
+    wanted = [SCENARIOS[key] for key in chosen.scenarios or SCENARIOS]
+    tables = [[scenario for scenario in wanted if scenario.generator == generator] for generator in PEERS]
+    passed = [print_table(setup, scenarios, chosen.runs, chosen.v5) for scenarios in tables if scenarios]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

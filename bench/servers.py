@@ -1,6 +1,8 @@
 """Starts messagingd and its peers on loopback, each fresh and in a folder of its own."""
 
 import contextlib
+import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -12,14 +14,15 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent
 RELEASE = BENCH.parent / "target" / "release"
 OURS = "messagingd"
+QUEUES = [f"q{number}" for number in range(64)]
 
 
 @dataclass
 class Server:
     pid: int
-    folder: Path
+    # The port and the generator's login options, by protocol.
     ports: dict[str, int]
-    login: list[str] = field(default_factory=list)
+    logins: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,48 +51,101 @@ def wait_for(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
 
 
 @contextlib.contextmanager
-def running(setup: Setup, command: list[str], folder: Path, ports: dict[str, int]) -> Iterator[Server]:
+def running(
+    setup: Setup, command: list[str], folder: Path, ports: dict[str, int], environment: dict[str, str] | None = None
+) -> Iterator[Server]:
     log = folder / "server.log"
     with log.open("wb") as output:
-        process = subprocess.Popen(setup.on_core(0, command), stdout=output, stderr=output, cwd=folder)
+        process = subprocess.Popen(
+            setup.on_core(0, command),
+            stdout=output,
+            stderr=output,
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            start_new_session=True,
+        )
     try:
         for port in ports.values():
             wait_for(port, process, log)
-        yield Server(process.pid, folder, ports)
+        yield Server(process.pid, ports)
     finally:
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 
 @contextlib.contextmanager
-def messagingd(setup: Setup, folder: Path) -> Iterator[Server]:
-    """Default settings, with a login and a role as in real use."""
-    ports = {"http": free_port(), "mqtt": free_port()}
+def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
+    """Default settings, with a login and roles as in real use."""
+    tables = {"http": "http", "mqtt": "mqtt", "line": "queue.line", "sqs": "queue.sqs"}
+    ports = {name: free_port() for name in tables}
+    lines = [f'{tables[name]}.listen = "127.0.0.1:{port}"' for name, port in ports.items()]
+    lines += [f"queue.queues.{name} = {{}}" for name in QUEUES]
+    lines += ['data_dir = "data"', 'roles.mail = { publish = ["$mailbox/+"], subscribe = ["$mailbox/+"] }']
     config = folder / "messaging.toml"
-    listeners = "".join(f'{name}.listen = "127.0.0.1:{port}"\n' for name, port in ports.items())
-    config.write_text(f'data_dir = "data"\n{listeners}')
+    config.write_text("\n".join(lines))
     command = [setup.binaries[OURS], "--config", str(config)]
+
+    def ask(*arguments: str) -> list[str]:
+        return subprocess.check_output([*command, *arguments], text=True).split()
+
     with running(setup, command, folder, ports) as server:
         while not (folder / "data" / "listeners").exists():
             time.sleep(0.01)
-        subprocess.check_output([*command, "user", "add", "bench", "--role", "device"])
-        token = subprocess.check_output([*command, "token", "create", "bench"], text=True).strip()
-        server.login = ["--user", "bench", "--password", token]
+        ask("user", "add", "bench", "--role", "device", "--role", "worker", "--role", "mail")
+        for name in QUEUES if protocol == "line" else []:
+            ask("user", "add", name, "--role", "member")
+        server.logins = dict.fromkeys(ports, ["--user", "bench", "--password", *ask("token", "create", "bench")])
+        key, secret = (line.split("=")[1] for line in ask("queue", "credentials", "bench"))
+        server.logins["sqs"] = ["--user", key, "--password", secret]
+        yield server
+
+
+def peer_config(name: str, folder: Path, port: int, low_latency: bool) -> str:
+    text = (BENCH / "peers" / f"{name}.conf").read_text().replace("@DIR@", str(folder)).replace("@PORT@", str(port))
+    config = folder / "peer.conf"
+    config.write_text(text.replace("set_tcp_nodelay false", "set_tcp_nodelay true") if low_latency else text)
+    return str(config)
+
+
+@contextlib.contextmanager
+def rabbitmq(setup: Setup, folder: Path, port: int) -> Iterator[Server]:
+    """With an Erlang port mapper of its own, which would otherwise listen everywhere and outlive it."""
+    binary, mapper_port = setup.binaries["rabbitmq-server"], free_port()
+    environment = {
+        "PATH": f"{Path(binary).parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(folder),
+        "ERL_EPMD_ADDRESS": "127.0.0.1",
+        "ERL_EPMD_PORT": str(mapper_port),
+        "RABBITMQ_NODENAME": "bench@localhost",
+        "RABBITMQ_DIST_PORT": str(free_port()),
+        "RABBITMQ_CONFIG_FILE": peer_config("rabbitmq", folder, port, False),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder),
+        "RABBITMQ_LOG_BASE": str(folder),
+    }
+    with (
+        running(setup, ["epmd"], folder, {"epmd": mapper_port}, environment),
+        running(setup, [binary], folder, {"amqp": port}, environment) as server,
+    ):
         yield server
 
 
 @contextlib.contextmanager
-def broker(setup: Setup, name: str, low_latency: bool) -> Iterator[Server]:
+def start(setup: Setup, name: str, protocol: str, low_latency: bool) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=setup.scratch) as path:
-        folder, port = Path(path), free_port()
+        folder, port, binary = Path(path), free_port(), setup.binaries[name]
         if name == OURS:
-            started = messagingd(setup, folder)
+            started = messagingd(setup, folder, protocol)
+        elif name == "rabbitmq-server":
+            started = rabbitmq(setup, folder, port)
         else:
-            text = (BENCH / "peers" / f"{name}.conf").read_text().replace("@DIR@", path).replace("@PORT@", str(port))
-            if low_latency:
-                text = text.replace("set_tcp_nodelay false", "set_tcp_nodelay true")
-            config = folder / "peer.conf"
-            config.write_text(text)
-            started = running(setup, [setup.binaries[name], "-c", str(config)], folder, {"mqtt": port})
+            if name == "beanstalkd":
+                arguments = ["-l", "127.0.0.1", "-p", str(port), "-b", path, "-f0", "-z", str(1 << 21)]
+            elif name == "valkey-server":
+                arguments = [peer_config("valkey", folder, port, False)]
+            else:
+                arguments = ["-c", peer_config(name, folder, port, low_latency)]
+            started = running(setup, [binary, *arguments], folder, {protocol: port})
         with started as server:
             yield server

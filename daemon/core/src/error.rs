@@ -77,6 +77,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// A stable name for the kind of error.
+    pub fn code(&self) -> &'static str {
+        let Error::Refused(refusal) = self else { return "store_failed" };
+        match refusal.kind {
+            RefusalKind::Invalid => "invalid",
+            RefusalKind::Forbidden => "forbidden",
+            RefusalKind::NotFound => "not_found",
+            RefusalKind::Conflict => "conflict",
+            RefusalKind::TooLarge => "too_large",
+            RefusalKind::Full => "full",
+            RefusalKind::DiskFull => "disk_full",
+        }
+    }
+
     /// Separates a refusal, which concerns one unit, from a failure, which ends the whole commit.
     pub fn split<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, StoreError> {
         match result {

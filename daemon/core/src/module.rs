@@ -1,10 +1,10 @@
 //! The trait that every module implements, and what the core gives it.
 
 use crate::auth::{Auth, Grant};
-use crate::bus::{Budget, Bus, Interest, Owner};
+use crate::bus::{Budget, Bus, Courier, Envelope, Interest, Message, Owner, Qos};
 use crate::config::{Addresses, Config, Port, Table};
 use crate::listen::Listener;
-use crate::store::{Keeper, Keepers, Store};
+use crate::store::{Keeper, Keepers, Store, Urgency};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use std::any::TypeId;
@@ -27,6 +27,27 @@ pub struct Context {
 }
 
 impl Context {
+    /// Publishes an event of the daemon's at QoS 0. `payload` is called only if somebody wants it.
+    pub fn announce(&self, topic: &str, payload: impl FnOnce() -> String) {
+        let routes = self.bus.routes();
+        let is_kept = routes.is_kept(&Message::new(topic, b"", Qos::AtMostOnce));
+        if !is_kept && !routes.has_live_subscriber(topic) {
+            return;
+        }
+        let payload = payload();
+        let message = Message::new(topic, payload.as_bytes(), Qos::AtMostOnce);
+        Courier::new(&routes, None).deliver_now(message);
+        if is_kept {
+            let message = Envelope::new(message, None);
+            self.store.submit(
+                message.size(),
+                Urgency::Soon,
+                |writer| Box::pin(async { Ok(writer.keep(message)?) }),
+                drop,
+            );
+        }
+    }
+
     /// Runs a task that has nothing to finish, until it ends or the daemon stops.
     pub fn spawn_until_stop(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));

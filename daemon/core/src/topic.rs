@@ -72,6 +72,13 @@ pub fn is_plain(topic: &str) -> bool {
     !topic.starts_with('$')
 }
 
+/// For an event about a topic, `$events/PREFIX/NAME/KIND`, that topic: `$PREFIX/NAME`.
+#[inline]
+pub fn subject_of_event(topic: &str) -> Option<String> {
+    let (subject, _kind) = topic.strip_prefix("$events/")?.rsplit_once('/')?;
+    subject.contains('/').then(|| format!("${subject}"))
+}
+
 /// The first level, and what follows it if anything does.
 #[inline]
 pub fn split_level(topic: &str) -> (&str, Option<&str>) {

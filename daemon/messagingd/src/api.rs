@@ -4,12 +4,13 @@ use crate::Options;
 use anyhow::{Context, anyhow, bail};
 use messaging_core::config::Plan;
 use messaging_core::data_dir;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::Value;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Streams send a keepalive well within this.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -58,8 +59,7 @@ impl Api {
 
     /// A request to the route with these segments, each of which may hold any text.
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
-        let path: String =
-            segments.iter().map(|text| format!("/{}", utf8_percent_encode(text, NON_ALPHANUMERIC))).collect();
+        let path: String = segments.iter().map(|text| format!("/{}", utf8_percent_encode(text, ESCAPED))).collect();
         self.client.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
     }
 

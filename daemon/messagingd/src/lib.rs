@@ -2,4 +2,5 @@
 
 use messaging_core::ModuleKind;
 
-pub const MODULES: &[ModuleKind] = &[ModuleKind::of::<messaging_mqtt::Broker>()];
+pub const MODULES: &[ModuleKind] =
+    &[ModuleKind::of::<messaging_mqtt::Broker>(), ModuleKind::of::<messaging_queue::QueueService>()];

@@ -7,7 +7,7 @@ mod output;
 mod serve;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{messages, mqtt, status, tokens, users};
+use commands::{messages, mqtt, queue, status, tokens, users};
 use messaging_core::config::{Plan, Source};
 use messagingd::MODULES;
 use std::path::PathBuf;
@@ -68,6 +68,9 @@ enum Command {
     /// Look at and remove MQTT clients and stored sessions
     #[command(subcommand)]
     Mqtt(mqtt::Command),
+    /// Work with job queues
+    #[command(subcommand)]
+    Queue(queue::Command),
 }
 
 fn main() -> ExitCode {
@@ -92,6 +95,7 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::Sub(command) => api::run(options, async |api| command.run(api).await),
         Command::User(command) => api::run(options, async |api| command.run(api).await),
         Command::Token(command) => api::run(options, async |api| command.run(api).await),
+        Command::Queue(command) => api::run(options, async |api| command.run(api).await),
         Command::Mqtt(command) => api::run(options, async |api| command.run(api).await),
     }
 }

@@ -9,8 +9,8 @@ use crate::statistics::Statistics;
 use dashmap::DashMap;
 use messaging_core::Context;
 use messaging_core::auth::{Action, Principal};
-use messaging_core::bus::{Message, Qos};
 use messaging_core::store::Urgency;
+use serde_json::json;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -106,18 +106,12 @@ impl Broker {
         }
     }
 
-    /// Publishes `$events/mqtt/EVENT`, live.
+    /// Publishes `$events/mqtt/EVENT`.
     pub(crate) fn announce(&self, client: &Client, event: &str, cause: Option<&str>) {
-        let topic = format!("$events/mqtt/{event}");
-        if !self.context.bus.routes().has_live_subscriber(&topic) {
-            return;
-        }
-        let payload = serde_json::json!({
-            "client_id": client.id(),
-            "user": Some(client.principal.user.name.as_str()).filter(|name| !name.is_empty()),
-            "address": client.peer.address.to_string(),
-            "cause": cause,
+        self.context.announce(&format!("$events/mqtt/{event}"), || {
+            let user = Some(client.principal.user.name.as_str()).filter(|name| !name.is_empty());
+            json!({"client_id": client.id(), "user": user, "address": client.peer.address.to_string(), "cause": cause})
+                .to_string()
         });
-        self.context.bus.deliver(None, Message::new(&topic, payload.to_string().as_bytes(), Qos::AtMostOnce));
     }
 }

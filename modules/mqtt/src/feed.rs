@@ -24,6 +24,11 @@ impl Pump {
         self.feed.position()
     }
 
+    /// Acknowledging a feed that is read by position takes nothing from other readers.
+    pub fn may_skip(&self) -> bool {
+        self.feed.position().is_some()
+    }
+
     async fn run(self: Arc<Self>, client: Arc<Client>, matched: Matched) {
         while let Ok(first) = self.credit.acquire().await {
             first.forget();

@@ -2,7 +2,7 @@
 
 use super::pattern::Names;
 use super::roles::{Action, Reach, Rights};
-use crate::Refusal;
+use crate::{Refusal, topic};
 use arc_swap::ArcSwap;
 use compact_str::CompactString;
 use std::sync::Arc;
@@ -90,7 +90,10 @@ impl Principal {
 
     #[inline]
     pub fn may(&self, action: Action, topic: &str) -> bool {
-        self.is_valid() && self.user.rights.load().allow(action, topic, self.names())
+        let (rights, names) = (self.user.rights.load(), self.names());
+        // An event about a topic is readable only by those who may read that topic.
+        let may_know = || topic::subject_of_event(topic).is_none_or(|subject| rights.allow(action, &subject, names));
+        self.is_valid() && rights.allow(action, topic, names) && may_know()
     }
 
     #[inline]

@@ -101,8 +101,8 @@ impl Routes {
         reader.check_reach(Action::Subscribe, filter)
     }
 
-    /// Whether somebody keeps this message on a plain topic.
-    pub(super) fn is_kept(&self, message: &Message<'_>) -> bool {
+    /// Whether somebody keeps this message, which is not a request to an owner.
+    pub(crate) fn is_kept(&self, message: &Message<'_>) -> bool {
         message.retain || self.interests.iter().any(|interest| interest.keeps(message))
     }
 

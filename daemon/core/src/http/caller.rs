@@ -34,6 +34,17 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Admins manage everybody, and users themselves. A token alone is not enough for that: a leaked one could
+    /// otherwise make logins that outlast its revocation.
+    pub fn check_manages_account(&self, name: &str) -> Result<(), Problem> {
+        let principal = &self.principal;
+        match principal.is_admin() || (principal.user.name == name && principal.used_password()) {
+            true => Ok(()),
+            false if principal.is_anonymous() => Err(LoginError::Required.into()),
+            false => Err(Refusal::forbidden("this needs the role `admin`, or that user's password").into()),
+        }
+    }
+
     /// The request's `Idempotency-Key`, tied to its URL and this body.
     pub fn idempotency_key(&self, body: &[u8]) -> Option<IdempotencyKey> {
         let (key, uri) = self.idempotency.as_ref()?;

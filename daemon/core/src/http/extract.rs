@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::StreamExt;
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use std::time::Duration;
 
 /// The longest silence in the middle of a body.
@@ -72,10 +72,25 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         let Body(raw) = Body::from_request(request, state).await?;
-        let text = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw).trim_ascii_end();
-        match axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text }) {
-            Ok(axum::Json(value)) => Ok(JsonBody { value, raw }),
-            Err(rejection) => Err(Problem::invalid(rejection.body_text())),
-        }
+        Ok(JsonBody { value: parse_json(&raw)?, raw })
     }
+}
+
+/// Reads a body as [`JsonBody`] does, into a type that may borrow from it.
+pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
+    let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_end() {
+        [] => b"{}",
+        text => text,
+    };
+    serde_json::from_slice(text).map_err(|error| {
+        // Tracking the field's path slows parsing, so only a body that has failed is read with it.
+        let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(text));
+        let cause = tracked.err().map_or_else(|| error.to_string(), |error| error.to_string());
+        Problem::invalid(format!("bad JSON in the body: {cause}"))
+    })
+}
+
+/// For `deserialize_with`, on a field where null differs from leaving it out.
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }

@@ -38,16 +38,7 @@ impl Problem {
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        let (status, code) = match refusal.kind {
-            RefusalKind::Invalid => (StatusCode::BAD_REQUEST, "invalid"),
-            RefusalKind::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
-            RefusalKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
-            RefusalKind::Conflict => (StatusCode::CONFLICT, "conflict"),
-            RefusalKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            RefusalKind::Full => (StatusCode::TOO_MANY_REQUESTS, "full"),
-            RefusalKind::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
-        };
-        Problem::new(status, code, refusal.reason)
+        Error::from(refusal).into()
     }
 }
 
@@ -59,10 +50,19 @@ impl From<StoreError> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Refused(refusal) => refusal.into(),
-            Error::Store(_) => Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store_failed", error.to_string()),
-        }
+        let status = match &error {
+            Error::Refused(refusal) => match refusal.kind {
+                RefusalKind::Invalid => StatusCode::BAD_REQUEST,
+                RefusalKind::Forbidden => StatusCode::FORBIDDEN,
+                RefusalKind::NotFound => StatusCode::NOT_FOUND,
+                RefusalKind::Conflict => StatusCode::CONFLICT,
+                RefusalKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+                RefusalKind::Full => StatusCode::TOO_MANY_REQUESTS,
+                RefusalKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            },
+            Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Problem::new(status, error.code(), error.to_string())
     }
 }
 

@@ -1,10 +1,10 @@
 //! Server-sent events.
 
-use super::Caller;
+use super::{Caller, Problem};
 use crate::Context;
 use async_trait::async_trait;
 use axum::body::Body;
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
@@ -40,6 +40,13 @@ impl Events {
 pub trait Source: Send + 'static {
     /// Waits for more events. An error ends the stream, with an `error` event that gives this reason.
     async fn next(&mut self) -> Result<Events, String>;
+}
+
+/// The id of the last event that a client which reconnects has had.
+pub fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, Problem> {
+    let Some(value) = headers.get("last-event-id").filter(|value| !value.is_empty()) else { return Ok(None) };
+    let id = value.to_str().ok().and_then(|text| text.parse().ok());
+    id.map(Some).ok_or_else(|| Problem::invalid("`Last-Event-ID` is not the id of an event"))
 }
 
 /// Streams until the source ends, the caller's login is revoked or the daemon stops.

@@ -1,6 +1,6 @@
 //! Routes for tokens.
 
-use super::users::{check_manages_account, record};
+use super::users::record;
 use super::{Admin, Caller, JsonBody, List, Paging, Path, Problem, Query};
 use crate::auth::{Accounts, TokenRecord};
 use crate::{Context, Refusal, clock};
@@ -80,7 +80,7 @@ async fn list_tokens(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<Json<List<Token>>, Problem> {
-    check_manages_account(&caller, &name)?;
+    caller.check_manages_account(&name)?;
     let tokens = record(&context, &name)?.tokens.into_iter().map(|token| Token::new(&name, token, None));
     Ok(Json(List::whole(tokens.collect())))
 }
@@ -94,7 +94,7 @@ async fn create_token(
     Path(name): Path<String>,
     JsonBody { value: fields, raw }: JsonBody<TokenFields>,
 ) -> Result<(StatusCode, Json<Token>), Problem> {
-    check_manages_account(&caller, &name)?;
+    caller.check_manages_account(&name)?;
     let created = context.store.write_once(caller.idempotency_key(&raw), 0, |writer| {
         Box::pin(async move {
             let (accounts, unit) = writer.keeper::<Accounts>();
@@ -121,7 +121,7 @@ async fn revoke_token(
 ) -> Result<StatusCode, Problem> {
     let owner =
         context.auth.tokens(id.saturating_sub(1), 1).pop().filter(|(_, token)| token.id == id).map(|(name, _)| name);
-    check_manages_account(&caller, owner.as_deref().unwrap_or(&caller.principal.user.name))?;
+    caller.check_manages_account(owner.as_deref().unwrap_or(&caller.principal.user.name))?;
     let name = owner.ok_or_else(|| Refusal::not_found(format!("there is no token {id}")))?;
     let revoked = context.store.write_with(move |accounts: &mut Accounts, unit| {
         Box::pin(async move { accounts.revoke_token(unit, &name, id).await })

@@ -1,12 +1,12 @@
 //! Routes for users.
 
-use super::{Admin, Caller, JsonBody, List, Paging, Path, Problem, Query};
+use super::{Admin, Caller, JsonBody, List, Paging, Path, Problem, Query, present};
 use crate::auth::{Accounts, LoginError, UserChange, UserRecord, no_such_user};
 use crate::{Context, Refusal, clock};
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -51,21 +51,6 @@ struct UserFields {
     email: Option<Option<String>>,
 }
 
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
-    Option::deserialize(deserializer).map(Some)
-}
-
-/// Admins manage everybody, and users themselves. A token alone is not enough for that: a leaked one could
-/// otherwise make logins that outlast its revocation.
-pub(super) fn check_manages_account(caller: &Caller, name: &str) -> Result<(), Problem> {
-    let principal = &caller.principal;
-    match principal.is_admin() || (principal.user.name == name && principal.used_password()) {
-        true => Ok(()),
-        false if principal.is_anonymous() => Err(LoginError::Required.into()),
-        false => Err(Refusal::forbidden("this needs the role `admin`, or that user's password").into()),
-    }
-}
-
 pub(super) fn record(context: &Context, name: &str) -> Result<UserRecord, Refusal> {
     context.auth.record(name).ok_or_else(|| no_such_user(name))
 }
@@ -96,7 +81,7 @@ async fn get_user(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<Json<User>, Problem> {
-    check_manages_account(&caller, &name)?;
+    caller.check_manages_account(&name)?;
     Ok(Json(record(&context, &name)?.into()))
 }
 
@@ -117,7 +102,7 @@ async fn put_user(
     headers: HeaderMap,
     JsonBody { value: fields, .. }: JsonBody<UserFields>,
 ) -> Result<(StatusCode, Json<User>), Problem> {
-    check_manages_account(&caller, &name)?;
+    caller.check_manages_account(&name)?;
     let is_admin = caller.principal.is_admin();
     if fields.roles.is_some() && !is_admin {
         return Err(Refusal::forbidden("changing roles needs the role `admin`").into());

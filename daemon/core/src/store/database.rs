@@ -12,6 +12,7 @@ use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
 
 /// One writer and the readers.
@@ -30,7 +31,7 @@ macro_rules! migrations {
         )),+]
     };
 }
-const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt"];
+const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt", "0003_queue"];
 
 /// Where the data is.
 #[derive(Clone)]
@@ -107,7 +108,17 @@ fn pool<D: sqlx::Database>() -> PoolOptions<D> {
     PoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(10))
 }
 
+/// Switches off SQLite's memory statistics, which take a global lock around every allocation.
+#[expect(unsafe_code, reason = "sqlx has no way to it, and the lock costs a tenth of a job's cycle")]
+fn configure_sqlite() {
+    static ONCE: Once = Once::new();
+    // SAFETY: the option takes one int. No connection of ours exists yet, and once SQLite is in use the call only
+    // returns an error.
+    ONCE.call_once(|| _ = unsafe { libsqlite3_sys::sqlite3_config(libsqlite3_sys::SQLITE_CONFIG_MEMSTATUS, 0) });
+}
+
 async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
+    configure_sqlite();
     // Created here so that it is private; SQLite gives its other files the same mode.
     let mut header = Vec::new();
     let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);

@@ -25,9 +25,15 @@ impl IdempotencyKey {
     pub fn new(user_id: i64, key: &[u8], request: &[&[u8]]) -> Self {
         IdempotencyKey { key: digest(&[&user_id.to_be_bytes(), key]), request: digest(request) }
     }
+
+    /// The key for one of the units of a request that takes several.
+    pub fn for_step(self, step: i64) -> Self {
+        IdempotencyKey { key: digest(&[&self.key, &step.to_be_bytes()]), ..self }
+    }
 }
 
-fn digest(parts: &[&[u8]]) -> Vec<u8> {
+/// A short key that stands for these parts together.
+pub fn digest(parts: &[&[u8]]) -> Vec<u8> {
     let add = |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
     parts.iter().fold(Sha256::new(), add).finalize()[..16].to_vec()
 }

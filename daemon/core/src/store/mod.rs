@@ -12,8 +12,8 @@ mod writer;
 
 pub use database::Location;
 pub(crate) use database::damaged;
-pub use idempotency::IdempotencyKey;
 pub(crate) use idempotency::IdempotencyKeys;
+pub use idempotency::{IdempotencyKey, digest};
 pub use inbox::Urgency;
 pub use keeper::Keeper;
 pub(crate) use keeper::Keepers;
@@ -99,10 +99,7 @@ impl Store {
         T: Send + 'static,
         W: for<'a> FnOnce(&'a mut K, &'a mut Unit) -> Work<'a, T> + Send + 'static,
     {
-        self.write(0, |writer| {
-            let (keeper, unit) = writer.keeper();
-            work(keeper, unit)
-        })
+        self.write(0, |writer| writer.with_keeper(work))
     }
 
     /// Whether `store.max_uncommitted` is reached, so that those with units pending should stop reading.

@@ -1,6 +1,6 @@
 //! One way to run a query on either database.
 //!
-//! Queries are written once, with `?` for each value. Every number is a 64-bit integer, flags too.
+//! Queries are written once, with `?` for each value and `IN {ids}` for a list of ids. Every number is a 64-bit integer, flags too.
 
 use crate::StoreError;
 use sqlx::pool::PoolConnection;
@@ -8,9 +8,15 @@ use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr, SqlStr, Sqlite};
 use std::fmt::Write;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 /// A batch is cut into statements of these many rows, so that few distinct ones are ever prepared.
 const BATCH_SIZES: [usize; 5] = [256, 64, 16, 4, 1];
+
+const LINGER: Duration = Duration::from_micros(50);
+const SQLITE_IDS: &str = "(SELECT value FROM json_each(?))";
+const POSTGRES_IDS: &str = "(SELECT CAST(value AS BIGINT) AS value FROM json_array_elements_text(CAST(? AS json)))";
 
 /// A bound value. A NULL has a type, because PostgreSQL asks for one.
 #[derive(Clone, Debug)]
@@ -41,6 +47,13 @@ value_from!(Bytes: Vec<u8>, &[u8]);
 impl From<usize> for Value {
     fn from(value: usize) -> Self {
         Value::Integer(Some(value.try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl Value {
+    /// The value for an `{ids}`, which is a table with the column `value`: any number of ids, bound as one.
+    pub fn ids(ids: impl Iterator<Item = i64>) -> Self {
+        Value::Text(serde_json::to_string(&Vec::from_iter(ids)).ok())
     }
 }
 
@@ -156,28 +169,52 @@ impl Db {
 
     async fn run(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<u64, StoreError> {
         check_arity(&sql, &values);
+        let is_near = self.is_sqlite();
         on_either!(self, connection => {
-            Ok(bind!(sqlx::query(sql), values).execute(&mut **connection).await?.rows_affected())
+            Ok(linger(is_near, bind!(sqlx::query(sql), values).execute(&mut **connection)).await?.rows_affected())
         })
     }
 
     async fn query<R: Row>(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<Vec<R>, StoreError> {
         check_arity(&sql, &values);
-        on_either!(self, connection => Ok(bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection).await?))
+        let is_near = self.is_sqlite();
+        on_either!(self, connection => {
+            Ok(linger(is_near, bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection)).await?)
+        })
     }
 
     /// Numbers the placeholders for PostgreSQL. SQLite takes `$N` too, but binds it many times slower.
     fn in_dialect(&self, sql: SqlStr) -> SqlStr {
         if self.is_sqlite() {
-            return sql;
+            return match sql.as_str() {
+                text if text.contains("{ids}") => AssertSqlSafe(text.replace("{ids}", SQLITE_IDS)).into_sql_str(),
+                _ => sql,
+            };
         }
-        let mut parts = sql.as_str().split('?');
+        let text = sql.as_str().replace("{ids}", POSTGRES_IDS);
+        let mut parts = text.split('?');
         let mut numbered = parts.next().unwrap_or_default().to_owned();
         for (index, part) in parts.enumerate() {
             let _ = write!(numbered, "${}{part}", index + 1);
         }
         AssertSqlSafe(numbered).into_sql_str()
     }
+}
+
+/// sqlx runs SQLite on another thread, which sends each row by itself. Going to sleep and being woken for every one
+/// costs more than the query, so this gives that thread a moment first.
+async fn linger<T>(is_near: bool, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|cx| {
+        let start = Instant::now();
+        loop {
+            match work.as_mut().poll(cx) {
+                Poll::Pending if is_near && start.elapsed() < LINGER => std::thread::yield_now(),
+                outcome => return outcome,
+            }
+        }
+    })
+    .await
 }
 
 /// SQLite would read a missing value as NULL.

@@ -21,8 +21,9 @@ impl Writer {
         (keeper.downcast_mut().expect("keepers are found by their type"), &mut self.unit)
     }
 
-    pub fn bus(&self) -> &Bus {
-        &self.bus
+    pub fn with_keeper<'a, K: Keeper, T>(&'a mut self, work: impl FnOnce(&'a mut K, &'a mut Unit) -> T) -> T {
+        let (keeper, unit) = self.keeper();
+        work(keeper, unit)
     }
 
     /// Publishes a message that [`crate::bus::Courier::way`] has let through, and returns its id.

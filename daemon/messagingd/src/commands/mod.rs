@@ -2,6 +2,7 @@
 
 pub mod messages;
 pub mod mqtt;
+pub mod queue;
 pub mod status;
 pub mod tokens;
 pub mod users;

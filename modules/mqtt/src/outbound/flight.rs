@@ -116,6 +116,8 @@ pub struct Flight {
     pub progress: Vec<Progress>,
     /// Messages that were larger than the client takes, since this was last reset.
     pub too_large: u64,
+    /// One of them has to go back to its module, which takes the end of the connection.
+    pub is_stuck: bool,
     /// The highest backlog entry that was sent.
     pub sent_through: i64,
 }
@@ -218,9 +220,10 @@ impl Flight {
             ));
         } else {
             self.too_large += 1;
-            // [MQTT-3.1.2-25]. A module's message stays unacknowledged, so that another reader can have it.
-            if !matches!(source, Source::Feed(..)) {
-                self.settle(source.clone());
+            // [MQTT-3.1.2-25], unless skipping it would count as having done it.
+            match source {
+                Source::Feed(pump, _) if !pump.may_skip() => self.is_stuck = true,
+                _ => self.settle(source.clone()),
             }
         }
         if let Source::Backlog(entry) = source {

@@ -199,6 +199,9 @@ impl Outbound {
         if let Some(flight) = self.flight.as_mut().filter(|_| self.fault.is_none()) {
             flight.pump(&mut self.wire, self.window);
             self.dropped += std::mem::take(&mut flight.too_large);
+            if flight.is_stuck {
+                self.close(Fault::new(Reason::PACKET_TOO_LARGE, "a job is over this client's Maximum Packet Size"));
+            }
         }
         let chunk = self.wire.take();
         let taken = chunk.as_ref().map_or(usize::MAX, |(bytes, _)| bytes.len());

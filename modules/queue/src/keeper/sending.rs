@@ -1,0 +1,115 @@
+//! Adding jobs and mail.
+
+use super::{Queues, sql};
+use crate::address::{Address, Kind};
+use crate::job::{Content, Head, Job, NewJob, State};
+use foldhash::{HashMap, HashSet};
+use messaging_core::auth::{Action, Principal};
+use messaging_core::bus::{Envelope, Matches, Message};
+use messaging_core::store::{Unit, digest};
+use messaging_core::{Error, Refusal, RefusalKind};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Sent {
+    pub id: i64,
+    /// An earlier job had the same idempotency key. `id` is that job's, and nothing was added.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicate: bool,
+}
+
+impl Queues {
+    /// Adds all the jobs or none.
+    pub async fn send(
+        &mut self,
+        unit: &mut Unit,
+        who: Option<&Principal>,
+        address: &Address,
+        jobs: Vec<NewJob>,
+    ) -> Result<Vec<Sent>, Error> {
+        let shelf = self.open(unit, who, Action::Publish, address).await?;
+        unit.check_room()?;
+        let queue = &self.by_shelf[&shelf];
+        let key_of = |job: &NewJob| job.key.as_ref().map(|key| digest(&[&queue.id.to_be_bytes(), key.as_bytes()]));
+        let keys = Vec::from_iter(jobs.iter().map(key_of));
+        let stored = sql::find_keys(&mut unit.db, Vec::from_iter(keys.iter().flatten()).into_iter()).await?;
+        let mut known =
+            HashMap::from_iter(stored.into_iter().filter(|key| key.2 > unit.now()).map(|(key, id, _)| (key, id)));
+        known.extend(keys.iter().flatten().filter_map(|key| Some((key.clone(), self.unwritten.keys.get(key)?.0))));
+
+        let new_keys = HashSet::from_iter(keys.iter().flatten().filter(|key| !known.contains_key(*key))).len();
+        self.check_length(shelf, new_keys + keys.iter().filter(|key| key.is_none()).count())?;
+        let (key_expiry, mut sent) = (unit.now() + queue.settings.deduplication_window, Vec::with_capacity(jobs.len()));
+        for (job, key) in jobs.into_iter().zip(keys) {
+            if let Some(&id) = key.as_ref().and_then(|key| known.get(key)) {
+                sent.push(Sent { id, duplicate: true });
+                continue;
+            }
+            let id = self.add(unit, shelf, job).head.id;
+            if let Some(key) = key {
+                known.insert(key.clone(), id);
+                self.unwritten.keys.insert(key, (id, key_expiry));
+                unit.wake_at::<Self>(key_expiry + super::deadlines::KEY_SLACK);
+            }
+            sent.push(Sent { id, duplicate: false });
+        }
+        Ok(sent)
+    }
+
+    fn check_length(&self, shelf: i64, more: usize) -> Result<(), Refusal> {
+        let queue = &self.by_shelf[&shelf];
+        let (limit, key) = match queue.address.kind {
+            Kind::Mailbox => (Some(self.service.config.mailbox_limit.get().into()), "queue.mailbox_limit"),
+            _ => (queue.settings.max_length, "max_length"),
+        };
+        match limit.filter(|&limit| more > 0 && queue.counts.total() + more as i64 > limit) {
+            Some(limit) => {
+                Err(Refusal::new(RefusalKind::Full, format!("{} is full: `{key}` is {limit}", queue.address)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Makes a job of a message for each queue whose `from` matches it. A listener cannot refuse, so no limit applies.
+    pub(super) fn add_from_bus(&mut self, unit: &mut Unit, message: &Envelope) {
+        if !self.service.sources.any(message.topic(), |_| true) {
+            return;
+        }
+        let (service, mut matches) = (self.service.clone(), Matches::new());
+        service.sources.find(message.topic(), |_| true, &mut matches);
+        for (source, _) in matches {
+            if let Some(&shelf) = self.shelves.get(&source.value) {
+                unit.add_weight(message.size());
+                self.add(
+                    unit,
+                    shelf,
+                    Content::new(message.sender(), Message { retain: false, ..message.view() }).into(),
+                );
+            }
+        }
+    }
+
+    pub(super) fn add(&mut self, unit: &mut Unit, shelf: i64, NewJob { content, delay, group, .. }: NewJob) -> &Job {
+        let (queue, now, id) = (&self.by_shelf[&shelf], unit.now(), unit.next_id());
+        let due_at = Some(now + delay.unwrap_or(queue.settings.delay)).filter(|&time| time > now);
+        let mut head = Head {
+            position: id,
+            id,
+            state: State::Parked,
+            attempts: 0,
+            lease: 0,
+            group,
+            source: None,
+            size: 0,
+            run: None,
+        };
+        if queue.address.kind != Kind::Posts {
+            head.state = if due_at.is_some() { State::Delayed } else { head.waiting_state() };
+        }
+        due_at.into_iter().chain(content.message.view().expires_at).for_each(|time| unit.wake_at::<Self>(time));
+        self.watch_lifetime(unit, shelf, now);
+        self.count(shelf, &head, 1);
+        let job = Job { head, due_at, created_at: now, first_taken_at: None, error: None, content };
+        &self.unwritten.jobs.push_mut((shelf, job)).1
+    }
+}
