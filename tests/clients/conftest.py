@@ -5,7 +5,9 @@ import subprocess
 import time
 from pathlib import Path
 
+import boto3
 import pytest
+from botocore.config import Config
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "messagingd"
@@ -41,6 +43,32 @@ class Daemon:
     def curl(self, path, *arguments):
         url = f"http://127.0.0.1:{self.ports['http']}/api/v1/{path}"
         return ["curl", "-sSN", "--fail-with-body", "--noproxy", "*", "--oauth2-bearer", self.token, *arguments, url]
+
+    def credentials(self, user="admin"):
+        """A new access key and its secret."""
+        values = dict(line.split("=") for line in self.cli("queue", "credentials", user).splitlines())
+        return values["AWS_ACCESS_KEY_ID"], values["AWS_SECRET_ACCESS_KEY"]
+
+    def sqs(self, key, secret):
+        return boto3.client(
+            "sqs",
+            endpoint_url=f"http://127.0.0.1:{self.ports['queue.sqs']}",
+            region_name="us-east-1",
+            aws_access_key_id=key,
+            aws_secret_access_key=secret,
+            config=Config(retries={"total_max_attempts": 1}),
+        )
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """Keeps boto3 and Celery from the user's AWS settings, from proxies and from the metadata service."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "CELERY_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    monkeypatch.setenv("no_proxy", "*")
 
 
 @pytest.fixture
