@@ -3,6 +3,7 @@
 //! With `TEST_POSTGRES_URL` set, each [`Embedded`] daemon gets a new database on that server in place of SQLite.
 
 mod embedded;
+pub mod jobs;
 pub mod mqtt;
 mod process;
 mod target;

@@ -1,6 +1,7 @@
 mod commands;
 mod crashes;
 mod limits;
+mod queues;
 mod rumqttc_client;
 mod startup;
 
