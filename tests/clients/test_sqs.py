@@ -187,6 +187,8 @@ def test_a_bad_batch_is_refused_whole(sqs, url):
     assert refusal(sqs.send_message_batch, **batch("aa")) == "BatchEntryIdsNotDistinct"
     assert refusal(sqs.send_message_batch, **batch("a!")) == "InvalidBatchEntryId"
     assert refusal(sqs.send_message_batch, **batch("ab", "x" * (size // 2 + 1))) == "BatchRequestTooLong"
+    uneven = batch("a", "x" * (size + 1))["Entries"] + batch("b")["Entries"]
+    assert refusal(sqs.send_message_batch, QueueUrl=url, Entries=uneven) == "BatchRequestTooLong"
     assert counts(sqs, url) == [0, 0, 0]
     sqs.send_message_batch(**batch(range(most)))
     sqs.send_message_batch(**batch("ab", "x" * (size // 2)))
@@ -232,6 +234,17 @@ def test_a_fifo_queue_drops_duplicates(sqs):
     sqs.delete_message(QueueUrl=url, ReceiptHandle=messages[0]["ReceiptHandle"])
     sqs.send_message(MessageBody="e", MessageDeduplicationId="1", **request)
     assert sum(counts(sqs, url)) == 2
+
+
+def test_a_repeated_receive_attempt_gets_the_same_messages(sqs):
+    url = create(sqs, "jobs.fifo", FifoQueue="true", ContentBasedDeduplication="true", VisibilityTimeout="600")
+    for body in "ab":
+        sqs.send_message(QueueUrl=url, MessageBody=body, MessageGroupId="g")
+    first, again, other = (
+        sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, ReceiveRequestAttemptId=attempt).get("Messages")
+        for attempt in "112"
+    )
+    assert (bodies(first), again, other) == (["a", "b"], first, None)
 
 
 def test_a_group_in_flight_holds_back_only_itself(sqs):

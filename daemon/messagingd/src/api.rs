@@ -58,9 +58,13 @@ impl Api {
     }
 
     /// A request to the route with these segments, each of which may hold any text.
-    pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    pub fn request(&self, method: Method, segments: &[&str]) -> anyhow::Result<RequestBuilder> {
+        // A URL would lose it, and so name something else.
+        if segments.iter().any(|text| matches!(*text, "" | "." | "..")) {
+            bail!("a name must not be empty, . or ..");
+        }
         let path: String = segments.iter().map(|text| format!("/{}", utf8_percent_encode(text, ESCAPED))).collect();
-        self.client.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
+        Ok(self.client.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token))
     }
 
     /// Sends a request, and turns a problem into an error with its detail.
@@ -87,7 +91,7 @@ impl Api {
     pub async fn list(&self, segments: &[&str], query: &[(&str, Option<&str>)]) -> anyhow::Result<Vec<Value>> {
         let (mut items, mut after) = (Vec::new(), None);
         loop {
-            let request = self.request(Method::GET, segments).query(query);
+            let request = self.request(Method::GET, segments)?.query(query);
             let mut page = self.json(request.query(&[("limit", Some("1000")), ("after", after.as_deref())])).await?;
             items.append(page["items"].as_array_mut().context("the answer is not a list")?);
             after = page["next"].as_str().map(str::to_owned);

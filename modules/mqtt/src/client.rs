@@ -27,8 +27,8 @@ pub enum Route {
     Group,
     /// The module that owns the prefix serves it.
     Feed(#[expect(dead_code, reason = "dropping it stops the task")] FeedTask),
-    /// It is stored, but its owner refused it when the session was resumed.
-    Dormant,
+    /// Its owner refused it when the session was resumed, and is asked again from time to time.
+    Dormant(#[expect(dead_code, reason = "dropping it stops the task")] FeedTask),
 }
 
 /// What other tasks leave for the connection's task.

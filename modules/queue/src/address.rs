@@ -44,6 +44,11 @@ impl Address {
         Ok(Address::unchecked(kind, name))
     }
 
+    /// Where a queue's dead jobs are announced.
+    pub fn death_topic(&self) -> String {
+        format!("$events/queue/{}/dead", self.name())
+    }
+
     /// For a bound in a listing, which need not be a valid name.
     pub fn unchecked(kind: Kind, name: &str) -> Self {
         let prefix = if kind == Kind::Dead { Kind::Queue } else { kind }.prefix();

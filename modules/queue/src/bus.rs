@@ -3,13 +3,13 @@
 use crate::QueueService;
 use crate::address::{Address, Kind};
 use crate::follower::Follower;
-use crate::job::{self, Content, Job, NewJob, Receipt};
-use crate::keeper::{Lease, Queues, Take, sql};
+use crate::job::{self, Content, Job, NewJob, Receipt, State};
+use crate::keeper::{Failure, Lease, Queues, Take, sql};
 use crate::settings::{self, MAX_DURATION};
 use async_trait::async_trait;
 use messaging_core::auth::Principal;
 use messaging_core::bus::properties::{self, Property};
-use messaging_core::bus::{Ask, Envelope, Feed, Message, Owner, Qos, Served};
+use messaging_core::bus::{Ask, Envelope, Feed, Message, Owner, Qos, Served, Setback};
 use messaging_core::store::Unit;
 use messaging_core::{Error, Refusal, topic};
 use parking_lot::Mutex;
@@ -115,6 +115,24 @@ struct Worker {
     credit: usize,
 }
 
+impl Worker {
+    /// Acknowledges jobs that it holds, or with a `failure` gives them back.
+    fn settle(&self, positions: &[i64], failure: Option<Failure<'static>>) {
+        let receipts = Vec::from_iter(positions.iter().map(|&position| Receipt { position, lease: self.lease }));
+        let address = self.address.clone();
+        drop(self.service.write(0, |queues, unit| {
+            Box::pin(async move {
+                let (shelf, mut heads) = queues.find_receipts(unit, None, &address, &receipts).await?;
+                heads.retain(|head| head.state == State::Leased);
+                match failure {
+                    Some(failure) => Ok(queues.fail(unit, shelf, heads, failure).await?),
+                    None => queues.acknowledge(unit, shelf, &heads).await,
+                }
+            })
+        }));
+    }
+}
+
 #[async_trait]
 impl Feed for Worker {
     fn credit(&self) -> usize {
@@ -122,7 +140,7 @@ impl Feed for Worker {
     }
 
     async fn pull(&self, credit: usize) -> Result<Vec<Served>, Error> {
-        let take = Take { who: self.who.clone(), max: credit, lease: Lease::Held(self.lease) };
+        let take = Take::new(self.who.clone(), credit, Lease::Held(self.lease));
         let jobs = self
             .service
             .context
@@ -135,23 +153,28 @@ impl Feed for Worker {
     }
 
     fn acknowledge(&self, positions: &[i64]) {
-        let receipts = Vec::from_iter(positions.iter().map(|&position| Receipt { position, lease: self.lease }));
-        let address = self.address.clone();
-        drop(self.service.write(0, |queues, unit| {
-            Box::pin(async move {
-                let (shelf, heads) = queues.find_receipts(unit, None, &address, &receipts).await?;
-                queues.acknowledge(unit, shelf, &heads).await
-            })
-        }));
+        self.settle(positions, None);
+    }
+
+    fn fail(&self, positions: &[i64], setback: Setback) {
+        let released = |error| Failure::Released { delay: None, error: Some(error) };
+        let failure = match setback {
+            Setback::Refused => released("its worker answered with an error code"),
+            Setback::TooLarge => released("it is over its worker's Maximum Packet Size"),
+            // The worker is not to blame, so the job goes back with the rest.
+            Setback::Vanished if self.service.context.stopping.is_cancelled() => return,
+            Setback::Vanished => Failure::Vanished,
+        };
+        self.settle(positions, Some(failure));
     }
 
     fn release(&self) {
-        let (lease, is_attempt) = (self.lease, !self.service.context.stopping.is_cancelled());
+        let lease = self.lease;
         self.service.holders.remove(&lease);
         drop(self.service.write(0, move |queues, unit| {
             Box::pin(async move {
                 let held = sql::held(&mut unit.db, Some(lease)).await?;
-                Ok(queues.take_back(unit, held, is_attempt).await?)
+                Ok(queues.take_back(unit, held).await?)
             })
         }));
     }

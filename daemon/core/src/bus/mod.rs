@@ -12,7 +12,7 @@ pub use allowance::{Allowance, Budget};
 pub use courier::{Courier, Way};
 pub use filter_map::{Entry, FilterMap, Matched, Matches, Options};
 pub use message::{Envelope, MAX_HOPS, Message, Qos};
-pub use owner::{Ask, Feed, Owner, Served};
+pub use owner::{Ask, Feed, Owner, Served, Setback};
 pub use routes::{Interest, Routes, Subscriber};
 
 use crate::auth::Principal;

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use std::sync::Arc;
 
 /// A subscription under an owner's prefix.
+#[derive(Clone)]
 pub struct Ask {
     pub reader: Arc<Principal>,
     pub filter: String,
@@ -36,6 +37,16 @@ pub struct Served {
     pub message: Arc<Envelope>,
 }
 
+/// Why a reader did not acknowledge a message.
+#[derive(Clone, Copy)]
+pub enum Setback {
+    /// It answered with an error.
+    Refused,
+    TooLarge,
+    /// It was sent the message, and then its connection ended.
+    Vanished,
+}
+
 /// One reader's subscription to messages that stay with their owner until they are acknowledged.
 #[async_trait]
 pub trait Feed: Send + Sync {
@@ -48,7 +59,10 @@ pub trait Feed: Send + Sync {
 
     fn acknowledge(&self, receipts: &[i64]);
 
-    /// The reader is gone: takes back all that it has not acknowledged.
+    /// The reader failed at these messages. By default they stay lent until [`Feed::release`].
+    fn fail(&self, _receipts: &[i64], _setback: Setback) {}
+
+    /// The reader is gone: takes back all that it still has, sent to it or not.
     fn release(&self) {}
 
     /// Where the reader would have to resume, for feeds that are read in order.

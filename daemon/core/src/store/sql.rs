@@ -12,7 +12,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 /// A batch is cut into statements of these many rows, so that few distinct ones are ever prepared.
-const BATCH_SIZES: [usize; 5] = [256, 64, 16, 4, 1];
+const BATCH_SIZES: [usize; 8] = [256, 64, 32, 16, 8, 4, 2, 1];
 
 const LINGER: Duration = Duration::from_micros(50);
 const SQLITE_IDS: &str = "(SELECT value FROM json_each(?))";

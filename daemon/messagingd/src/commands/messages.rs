@@ -42,7 +42,7 @@ pub fn payload(argument: Option<OsString>) -> anyhow::Result<Vec<u8>> {
 impl Publish {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let request =
-            api.request(Method::POST, &["publish"]).query(&[("topic", &self.topic)]).query(&[("retain", self.retain)]);
+            api.request(Method::POST, &["publish"])?.query(&[("topic", &self.topic)]).query(&[("retain", self.retain)]);
         let request = request.query(&[("qos", self.qos.map(u32::from)), ("ttl", self.ttl)]);
         api.send(request.body(payload(self.message)?)).await.map(drop)
     }
@@ -67,7 +67,7 @@ impl Subscribe {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let filters = Vec::from_iter(self.filters.iter().map(|filter| ("filter", filter)));
         let request =
-            api.request(Method::GET, &["subscribe"]).query(&filters).query(&[("retained", !self.no_retained)]);
+            api.request(Method::GET, &["subscribe"])?.query(&filters).query(&[("retained", !self.no_retained)]);
         let mut response = api.send(request).await?;
         let (mut input, mut left) = (Vec::new(), self.count.map_or(u64::MAX, u64::from));
         let is_terminal = std::io::stdout().is_terminal();

@@ -36,9 +36,9 @@ pub struct Target {
 }
 
 impl Target {
-    fn request(&self, api: &Api, method: Method, kind: &str) -> RequestBuilder {
+    fn request(&self, api: &Api, method: Method, kind: &str) -> anyhow::Result<RequestBuilder> {
         let query = [("client_id", Some(&self.client_id)), ("user", self.user.as_ref())];
-        api.request(method, &["mqtt", kind, "-"]).query(&query)
+        Ok(api.request(method, &["mqtt", kind, "-"])?.query(&query))
     }
 }
 
@@ -47,7 +47,7 @@ impl Selection {
         let Selection { client_id, user, format } = self;
         match client_id {
             Some(client_id) => {
-                format.item(&api.json(Target { client_id, user }.request(api, Method::GET, kind)).await?)
+                format.item(&api.json(Target { client_id, user }.request(api, Method::GET, kind)?).await?)
             }
             None => format.list(&api.list(&["mqtt", kind], &[("user", user.as_deref())]).await?, fields),
         }
@@ -65,11 +65,11 @@ impl Command {
                 selection.show(api, "sessions", &["client_id", "user", "connected", "backlog", "expires_at"]).await
             }
             Command::Disconnect(target) => {
-                api.send(target.request(api, Method::DELETE, "clients")).await?;
+                api.send(target.request(api, Method::DELETE, "clients")?).await?;
                 output::line(format_args!("Disconnected {}.", target.client_id))
             }
             Command::Delete(target) => {
-                api.send(target.request(api, Method::DELETE, "sessions")).await?;
+                api.send(target.request(api, Method::DELETE, "sessions")?).await?;
                 output::line(format_args!("Deleted the session of {}.", target.client_id))
             }
         }

@@ -39,7 +39,7 @@ pub enum Command {
         /// How long a taken job is its worker's
         #[arg(long, value_name = "DURATION", value_parser = seconds)]
         lease: Option<f64>,
-        /// How often a job is taken before it is dead
+        /// How often a job is taken before it is dead; 0 for no limit
         #[arg(long, value_name = "COUNT")]
         max_attempts: Option<u32>,
         /// The most jobs
@@ -119,41 +119,47 @@ impl Command {
         match self {
             Command::List { mailboxes, topics, format } => list(api, mailboxes, topics, format).await,
             Command::Show { queue, format } => {
-                format.item(&api.json(api.request(Method::GET, &["queues", &queue])).await?)
+                format.item(&api.json(api.request(Method::GET, &["queues", &queue])?).await?)
             }
             Command::Create { queue, lease, max_attempts, max_length, lifetime } => {
-                let fields = json!({"lease": lease, "max_attempts": max_attempts, "max_length": max_length, "lifetime": lifetime});
-                let answer =
-                    api.send(api.request(Method::PUT, &["queues", &queue]).json(&without_nulls(fields))).await?;
+                let mut fields = without_nulls(json!({"lease": lease, "max_length": max_length, "lifetime": lifetime}));
+                if let Some(limit) = max_attempts {
+                    fields["max_attempts"] = (limit > 0).then_some(limit).into();
+                }
+                let answer = api.send(api.request(Method::PUT, &["queues", &queue])?.json(&fields)).await?;
                 output::line(format_args!("{} {queue}.", if answer.status() == 201 { "Created" } else { "Updated" }))
             }
             Command::Delete { queue } => {
-                api.send(api.request(Method::DELETE, &["queues", &queue])).await?;
+                api.send(api.request(Method::DELETE, &["queues", &queue])?).await?;
                 output::line(format_args!("Deleted {queue}."))
             }
             Command::Send { queue, body, delay, group, idempotency_key } => {
                 let body = STANDARD.encode(payload(body)?);
                 let job =
                     json!({"body_base64": body, "delay": delay, "group": group, "idempotency_key": idempotency_key});
-                output::line(&api.json(api.request(Method::POST, &["queues", &queue, "jobs"]).json(&job)).await?["id"])
+                let sent = api.json(api.request(Method::POST, &["queues", &queue, "jobs"])?.json(&job)).await?;
+                if sent["duplicate"] == true {
+                    eprintln!("An earlier job has this key, so nothing was added.");
+                }
+                output::line(&sent["id"])
             }
             Command::Peek { queue, dead, limit, format } => peek(api, &queue, dead, limit, format).await,
             Command::Purge { queue, dead } => {
-                let purged = api.json(api.request(Method::DELETE, &["queues", &queue, jobs_or_dead(dead)])).await?;
+                let purged = api.json(api.request(Method::DELETE, &["queues", &queue, jobs_or_dead(dead)])?).await?;
                 output::line(format_args!("Jobs deleted: {}", purged["count"]))
             }
             Command::Redrive { queue, ids } => {
                 let sent = api
-                    .json(api.request(Method::POST, &["queues", &queue, "redrive"]).json(&json!({"ids": ids})))
+                    .json(api.request(Method::POST, &["queues", &queue, "redrive"])?.json(&json!({"ids": ids})))
                     .await?;
                 output::line(format_args!("Jobs sent back: {}", sent["count"]))
             }
             Command::Credentials { user, revoke: true } => {
-                api.send(api.request(Method::DELETE, &["users", &user, "sqs-credentials"])).await?;
+                api.send(api.request(Method::DELETE, &["users", &user, "sqs-credentials"])?).await?;
                 output::line(format_args!("Revoked the SQS key of {user}."))
             }
             Command::Credentials { user, revoke: false } => {
-                let key = api.json(api.request(Method::PUT, &["users", &user, "sqs-credentials"])).await?;
+                let key = api.json(api.request(Method::PUT, &["users", &user, "sqs-credentials"])?).await?;
                 let field = |name: &str| key[name].as_str().context("the answer holds no key");
                 let (id, secret) = (field("access_key_id")?, field("secret_access_key")?);
                 output::line(format_args!("AWS_ACCESS_KEY_ID={id}\nAWS_SECRET_ACCESS_KEY={secret}"))
@@ -178,7 +184,7 @@ async fn list(api: &Api, mailboxes: bool, topics: bool, format: Format) -> anyho
 }
 
 async fn peek(api: &Api, queue: &str, dead: bool, limit: u32, format: Format) -> anyhow::Result<()> {
-    let request = api.request(Method::GET, &["queues", queue, jobs_or_dead(dead)]).query(&[("limit", limit)]);
+    let request = api.request(Method::GET, &["queues", queue, jobs_or_dead(dead)])?.query(&[("limit", limit)]);
     let mut jobs: Vec<Value> = serde_json::from_value(api.json(request).await?["items"].take())?;
     for job in jobs.iter_mut().filter(|_| !format.json) {
         let body = match &job["body"] {

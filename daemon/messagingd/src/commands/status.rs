@@ -22,7 +22,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 
 /// Fails if the daemon reports a problem, so that a script can tell.
 pub async fn show(api: &Api, format: Format) -> anyhow::Result<()> {
-    let status = api.json(api.request(Method::GET, &["status"])).await?;
+    let status = api.json(api.request(Method::GET, &["status"])?).await?;
     format.item(&status)?;
     match status["problem"].as_str() {
         Some(problem) => bail!("{problem}"),

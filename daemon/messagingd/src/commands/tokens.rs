@@ -34,7 +34,7 @@ impl Command {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         match self {
             Command::Create { user, label } => {
-                let request = api.request(Method::POST, &["users", &user, "tokens"]).json(&json!({"label": label}));
+                let request = api.request(Method::POST, &["users", &user, "tokens"])?.json(&json!({"label": label}));
                 output::line(api.json(request).await?["token"].as_str().context("the answer holds no token")?)
             }
             Command::List { user, format } => {
@@ -45,7 +45,7 @@ impl Command {
                 format.list(&tokens, &["id", "user", "label", "created_at"])
             }
             Command::Revoke { id } => {
-                api.send(api.request(Method::DELETE, &["tokens", &id.to_string()])).await?;
+                api.send(api.request(Method::DELETE, &["tokens", &id.to_string()])?).await?;
                 output::line(format_args!("Revoked token {id}."))
             }
         }

@@ -52,7 +52,7 @@ impl Command {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let put = async |name: &str, condition, fields: Value| {
             auth::check_name(name, "user")?;
-            api.send(api.request(Method::PUT, &["users", name]).header(condition, "*").json(&fields)).await
+            api.send(api.request(Method::PUT, &["users", name])?.header(condition, "*").json(&fields)).await
         };
         match self {
             Command::Add { name, roles, email, password_stdin } => {
@@ -80,7 +80,7 @@ impl Command {
             }
             Command::Remove { name } => {
                 auth::check_name(&name, "user")?;
-                api.send(api.request(Method::DELETE, &["users", &name])).await?;
+                api.send(api.request(Method::DELETE, &["users", &name])?).await?;
                 output::line(format_args!("Removed {name}."))
             }
         }

@@ -133,4 +133,8 @@ async fn the_queue_command_sends_lists_peeks_redrives_and_purges() {
     assert_eq!(cli(&["redrive", "re-size", id.trim()]).trim(), "Jobs sent back: 1");
     assert_eq!(cli(&["purge", "re-size"]).trim(), "Jobs deleted: 2");
     assert!(daemon.cli_error(&["queue", "send", "typo", "x"]).contains("typo"));
+    // As a URL, this would delete the queue named jobs.
+    cli(&["create", "jobs", "--max-attempts", "0"]);
+    assert!(daemon.cli_error(&["queue", "purge", "."]).contains("name"));
+    assert_eq!(daemon.queue("jobs").show().await["max_attempts"], Value::Null);
 }

@@ -10,7 +10,7 @@ use crate::sessions::{Sessions, StoredSubscription};
 use compact_str::CompactString;
 use foldhash::HashMap;
 use messaging_core::auth::{Action, Reach};
-use messaging_core::bus::{Ask, Feed, Qos, Routes, STATISTICS_PREFIX};
+use messaging_core::bus::{Ask, Feed, Owner, Qos, Routes, STATISTICS_PREFIX};
 use messaging_core::{Error, topic};
 use std::sync::Arc;
 
@@ -93,8 +93,11 @@ impl Connection {
             match Error::split(self.ask_owner(&stored).await)? {
                 Ok(feed) => changes.push((stored.filter.clone(), Some(Granted { stored, feed }))),
                 Err(refusal) => {
-                    log_client!(warn, self.client, "a stored subscription stays inactive: {refusal}");
-                    let subscription = Subscription { options: stored.options, route: Route::Dormant };
+                    log_client!(warn, self.client, "a stored subscription is inactive for now: {refusal}");
+                    let Some((owner, ask)) = self.owner_and_ask(&stored) else { continue };
+                    let task =
+                        FeedTask::spawn_once_served(self.client.clone(), stored.options.delivery.into(), owner, ask);
+                    let subscription = Subscription { options: stored.options, route: Route::Dormant(task) };
                     self.client.subscriptions.lock().insert(stored.filter, subscription);
                 }
             }
@@ -181,7 +184,12 @@ impl Connection {
     }
 
     async fn ask_owner(&self, subscription: &StoredSubscription) -> Result<Option<Arc<dyn Feed>>, Error> {
-        let Some(owner) = self.broker.context.bus.routes().owner_of(&subscription.filter) else { return Ok(None) };
+        let Some((owner, ask)) = self.owner_and_ask(subscription) else { return Ok(None) };
+        owner.serve(ask).await
+    }
+
+    fn owner_and_ask(&self, subscription: &StoredSubscription) -> Option<(Arc<dyn Owner>, Ask)> {
+        let owner = self.broker.context.bus.routes().owner_of(&subscription.filter)?;
         let ask = Ask {
             reader: self.client.principal.clone(),
             filter: subscription.filter.to_string(),
@@ -189,7 +197,7 @@ impl Connection {
             position: subscription.position,
             credit: self.client.asked_credit.map(usize::from),
         };
-        owner.serve(ask).await
+        Some((owner, ask))
     }
 
     async fn store_changes(&mut self, changes: &Changes) -> Result<(), Error> {
@@ -269,7 +277,7 @@ impl Connection {
         match subscription.route {
             Route::Bus => bus.unsubscribe(filter, self.client.key),
             Route::Group => self.broker.live_groups.leave(bus, filter, &self.client),
-            Route::Feed(_) | Route::Dormant => (),
+            Route::Feed(_) | Route::Dormant(_) => (),
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::codec::encode;
 use crate::codec::{AckKind, Fault, Reason};
 use crate::feed::Pump;
 use foldhash::HashMap;
-use messaging_core::bus::{Envelope, Matched, Message, Qos};
+use messaging_core::bus::{Envelope, Matched, Message, Qos, Setback};
 use messaging_core::clock;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -116,7 +116,7 @@ pub struct Flight {
     pub progress: Vec<Progress>,
     /// Messages that were larger than the client takes, since this was last reset.
     pub too_large: u64,
-    /// One of them has to go back to its module, which takes the end of the connection.
+    /// One of them went back to its module, and would only come again.
     pub is_stuck: bool,
     /// The highest backlog entry that was sent.
     pub sent_through: i64,
@@ -148,6 +148,19 @@ impl Flight {
             self.progress.push(Progress::Settled(queued.source.clone()));
             false
         });
+    }
+
+    /// Tells feeds which of their messages the client had, and returns the highest backlog entry that was sent.
+    pub fn finish(self) -> i64 {
+        let mut had = Vec::from_iter(self.unacknowledged.into_values().filter_map(|(source, _)| match source {
+            Source::Feed(pump, receipt) => Some((pump, receipt)),
+            _ => None,
+        }));
+        had.sort_unstable_by_key(|(pump, _)| Arc::as_ptr(pump));
+        for run in had.chunk_by(|(first, _), (second, _)| Arc::ptr_eq(first, second)) {
+            run[0].0.fail(&Vec::from_iter(run.iter().map(|(_, receipt)| *receipt)), Setback::Vanished);
+        }
+        self.sent_through
     }
 
     /// Gives back memory that a burst left unused.
@@ -198,11 +211,16 @@ impl Flight {
         if self.unacknowledged.len() >= window.into() {
             return false;
         }
+        let mut own_id = match source {
+            Source::Live | Source::Group(_) => None,
+            Source::Backlog(entry) => Some(packet_id_of(*entry)),
+            // A worker that has reconnected may still acknowledge its old job, which must not hit its new one.
+            Source::Feed(_, receipt) => {
+                Some(u16::MAX - receipt.rem_euclid((u16::MAX - BACKLOG_PACKET_IDS).into()) as u16)
+            }
+        };
         let slot = loop {
-            let packet_id = match source {
-                Source::Backlog(entry) => packet_id_of(*entry),
-                _ => self.next_packet_id(),
-            };
+            let packet_id = own_id.take().unwrap_or_else(|| self.next_packet_id());
             match (self.unacknowledged.entry(packet_id), source) {
                 (Entry::Vacant(slot), _) => break slot,
                 (Entry::Occupied(_), Source::Backlog(_)) => return false,
@@ -222,7 +240,10 @@ impl Flight {
             self.too_large += 1;
             // [MQTT-3.1.2-25], unless skipping it would count as having done it.
             match source {
-                Source::Feed(pump, _) if !pump.may_skip() => self.is_stuck = true,
+                Source::Feed(pump, receipt) if !pump.may_skip() => {
+                    pump.fail(&[*receipt], Setback::TooLarge);
+                    self.is_stuck = true;
+                }
                 _ => self.settle(source.clone()),
             }
         }
@@ -262,6 +283,12 @@ impl Flight {
             (AckKind::PubComp, Awaiting::PubComp, Source::Backlog(entry)) => {
                 self.progress.push(Progress::Completed(*entry));
                 *awaiting = Awaiting::CommitOfPubComp;
+            }
+            (AckKind::PubAck, Awaiting::PubAck, Source::Feed(pump, receipt))
+                if reason.is_error() && !pump.may_skip() =>
+            {
+                pump.fail(&[*receipt], Setback::Refused);
+                slot.remove();
             }
             // A PUBREC that refuses ends the exchange too. [MQTT-4.4.0-2]
             (AckKind::PubAck, Awaiting::PubAck, _)

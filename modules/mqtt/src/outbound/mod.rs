@@ -230,7 +230,7 @@ impl Outbound {
             self.wire.clear();
         }
         self.allowance.shrink_to(0);
-        self.flight.take().map_or(0, |flight| flight.sent_through)
+        self.flight.take().map_or(0, |flight| flight.finish())
     }
 }
 

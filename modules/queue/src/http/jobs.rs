@@ -260,7 +260,7 @@ async fn take(
     body: JsonBody<TakeFields>,
 ) -> Result<Response, Problem> {
     let (max, wait) = (check_batch("`max`", body.value.max.unwrap_or(1))?, wait_time(body.value.wait)?);
-    let take = Take { who: caller.principal.clone(), max, lease: Lease::For(lease_time(body.value.lease)?) };
+    let take = Take::new(caller.principal.clone(), max, Lease::For(lease_time(body.value.lease)?));
     if caller.idempotency_key(&body.raw).is_none() {
         return Ok(respond(to_json(service, &service.take(address, take, wait).await?, None, None)));
     }

@@ -195,7 +195,9 @@ impl Queues {
     pub async fn purge(&mut self, unit: &mut Unit, who: &Principal, address: &Address) -> Result<i64, Error> {
         let managed =
             if address.kind == Kind::Dead { &Address::unchecked(Kind::Queue, address.name()) } else { address };
-        self.open(unit, Some(who), Action::Manage, managed).await?;
+        // Or mail with a long delay could keep a mailbox full against its receiver's will.
+        let is_receiver = address.kind == Kind::Mailbox && *who.user.name == *address.name();
+        self.open(unit, Some(who), if is_receiver { Action::Subscribe } else { Action::Manage }, managed).await?;
         let Some(old) = self.clear(unit, address).await? else { return Ok(0) };
         let queue = Queue { shelf: unit.next_id(), counts: Counts::default(), ..old.clone() };
         sql::save_queue(&mut unit.db, &queue).await?;

@@ -23,8 +23,14 @@ pub type Shelved = (i64, Head);
 
 macro_rules! columns {
     () => {
-        "shelf, position, id, state, attempts, lease, group_name, source, size, members, due_at, created_at, \
-         first_taken_at, expires_at, error, content"
+        columns!("content")
+    };
+    ($content:literal) => {
+        concat!(
+            "shelf, position, id, state, attempts, lease, group_name, source, size, members, due_at, created_at, \
+             first_taken_at, expires_at, error, ",
+            $content
+        )
     };
 }
 
@@ -178,7 +184,12 @@ pub async fn page(db: &mut Db, shelf: i64, after: i64, limit: usize) -> Result<(
 }
 
 pub async fn ready(db: &mut Db, shelf: i64, limit: usize) -> Result<Vec<Job>> {
-    let sql = select!("WHERE shelf = ? AND state = 0 AND position > ? ORDER BY position LIMIT ?");
+    // Contents of up to a page come along, which saves a query.
+    let sql = concat!(
+        "SELECT ",
+        columns!("coalesce(content, (SELECT c.content FROM queue_contents c WHERE c.id = j.id AND j.size <= 4096))"),
+        " FROM queue_jobs j WHERE shelf = ? AND state = 0 AND position > ? ORDER BY position LIMIT ?"
+    );
     // How many rows hold `limit` jobs is not known, so a few are read first, and show how many more it may take.
     let (mut runs, mut rows) = (Vec::<Run>::new(), limit.min(16));
     while rows > 0 {
@@ -204,6 +215,14 @@ pub async fn behind(db: &mut Db, shelf: i64, head: &Head, limit: usize, room: i6
     );
     let runs = fetch(db, sql, values![shelf, shelf, head.group.clone(), head.position, limit]).await?;
     jobs_of(db, runs, 0, limit, room).await
+}
+
+/// The grouped jobs that are leased under this lease.
+pub async fn grouped_under(db: &mut Db, shelf: i64, lease: i64) -> Result<Vec<Job>> {
+    let sql = select!("WHERE shelf = ? AND group_name IS NOT NULL AND state = 3 AND lease = ?");
+    let mut runs = fetch(db, sql, values![shelf, lease]).await?;
+    runs.sort_unstable_by_key(|run| run.head.position);
+    jobs_of(db, runs, 0, usize::MAX, i64::MAX).await
 }
 
 /// The jobs at these positions, in order.

@@ -1,18 +1,18 @@
 //! Taking jobs, and what a worker does with those it has.
 
-use super::retries::Failure;
 use super::{Queues, by_shelf, sql};
 use crate::address::Address;
 use crate::job::{Head, Job, Receipt, State};
 use foldhash::HashSet;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::clock::Millis;
-use messaging_core::store::Unit;
+use messaging_core::store::{Unit, digest};
 use messaging_core::{Error, Refusal, StoreError};
 use std::sync::Arc;
 
 /// How often one take looks again when all that it found had expired.
 const MAX_ROUNDS: usize = 64;
+const TAKE_KEY_WINDOW: Millis = 300_000;
 
 #[derive(Clone, Copy)]
 pub enum Lease {
@@ -28,6 +28,18 @@ pub struct Take {
     /// With 0 nothing is leased, and a wait ends when something could be.
     pub max: usize,
     pub lease: Lease,
+    /// A repeat with this key gets the same grouped jobs again, while their lease runs.
+    pub key: Option<String>,
+}
+
+impl Take {
+    pub fn new(who: Arc<Principal>, max: usize, lease: Lease) -> Self {
+        Take { who, max, lease, key: None }
+    }
+
+    fn key_on(&self, shelf: i64) -> Option<Vec<u8>> {
+        Some(digest(&[b"take", &shelf.to_be_bytes(), &self.who.user.id.to_be_bytes(), self.key.as_ref()?.as_bytes()]))
+    }
 }
 
 impl Queues {
@@ -38,7 +50,7 @@ impl Queues {
             if self.by_shelf[&shelf].counts.waiting == 0 {
                 break;
             }
-            self.write_jobs(unit).await?;
+            self.write_jobs_on(unit, shelf).await?;
             jobs = sql::ready(&mut unit.db, shelf, max).await?;
             let expired = Vec::from_iter(jobs.extract_if(.., |job| job.is_expired(lifetime, now)).map(|job| job.head));
             self.remove(unit, shelf, &expired).await?;
@@ -57,6 +69,15 @@ impl Queues {
             );
         }
         jobs.sort_unstable_by_key(|job| job.head.position);
+        Ok(jobs)
+    }
+
+    /// The jobs of an earlier take with the same key, with their lease renewed.
+    pub(super) async fn repeat(&mut self, unit: &mut Unit, shelf: i64, take: &Take) -> Result<Vec<Job>, Error> {
+        let (Some(key), Lease::For(time)) = (take.key_on(shelf), take.lease) else { return Ok(Vec::new()) };
+        let Some(&lease) = self.find_keys(unit, &[Some(key.clone())]).await?.get(&key) else { return Ok(Vec::new()) };
+        let jobs = sql::grouped_under(&mut unit.db, shelf, lease).await?;
+        self.extend(unit, shelf, &Vec::from_iter(jobs.iter().map(|job| job.head.clone())), time).await?;
         Ok(jobs)
     }
 
@@ -80,6 +101,9 @@ impl Queues {
         sql::lease(&mut unit.db, shelf, &heads, (lease, until), now).await?;
         if until != sql::HELD {
             unit.wake_at::<Self>(until);
+        }
+        if let Some(key) = take.key_on(shelf) {
+            self.add_key(unit, key, lease, TAKE_KEY_WINDOW);
         }
         for Job { head, due_at, first_taken_at, .. } in &mut jobs {
             self.count(shelf, head, -1);
@@ -167,20 +191,11 @@ impl Queues {
         Ok(sql::set_state(&mut unit.db, shelf, heads, State::Leased, Some(until)).await?)
     }
 
-    /// Takes back what a connection held. Only a worker that vanished by itself has used up an attempt.
-    pub async fn take_back(
-        &mut self,
-        unit: &mut Unit,
-        held: Vec<sql::Shelved>,
-        is_attempt: bool,
-    ) -> Result<(), StoreError> {
+    /// Takes back what a connection held and never failed at, so it has used no attempt.
+    pub async fn take_back(&mut self, unit: &mut Unit, held: Vec<sql::Shelved>) -> Result<(), StoreError> {
         for (shelf, heads) in by_shelf(held) {
-            if is_attempt {
-                self.fail(unit, shelf, heads, Failure::Vanished).await?;
-            } else {
-                sql::uncount_attempt(&mut unit.db, shelf, &heads).await?;
-                self.requeue(unit, shelf, heads, |_| 0).await?;
-            }
+            sql::uncount_attempt(&mut unit.db, shelf, &heads).await?;
+            self.requeue(unit, shelf, heads, |_| 0).await?;
         }
         Ok(())
     }

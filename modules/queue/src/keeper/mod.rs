@@ -121,6 +121,11 @@ impl Queues {
         sql::advance_groups(&mut unit.db, self.unwritten.groups.drain()).await
     }
 
+    /// As [`Queues::write_jobs`], unless this shelf is unchanged. Then the other shelves' jobs can still gather.
+    async fn write_jobs_on(&mut self, unit: &mut Unit, shelf: i64) -> Result<(), StoreError> {
+        if self.unwritten.counts.contains(&shelf) { self.write_jobs(unit).await } else { Ok(()) }
+    }
+
     async fn remove(&mut self, unit: &mut Unit, shelf: i64, heads: &[Head]) -> Result<(), StoreError> {
         if heads.is_empty() {
             return Ok(());
@@ -169,7 +174,7 @@ impl Keeper for Queues {
         self.service.channels.announce_to_all();
         let mut orphans = sql::held(&mut unit.db, None).await?;
         orphans.retain(|(_, head)| !self.service.holders.contains(&head.lease));
-        self.take_back(unit, orphans, false).await
+        self.take_back(unit, orphans).await
     }
 
     async fn request(&mut self, unit: &mut Unit, message: &Arc<Envelope>) -> Result<(), Error> {

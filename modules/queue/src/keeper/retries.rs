@@ -61,7 +61,7 @@ impl Queues {
             Some(target) => target.shelf,
             None => self.save(unit, &address.dead_letters(), None, Settings::default()).await?,
         };
-        let topic = format!("$events/queue/{}/dead", address.name());
+        let topic = address.death_topic();
         for head in &heads {
             let event =
                 serde_json::json!({"queue": address.name(), "id": head.id, "attempts": head.attempts, "error": error});

@@ -1,11 +1,12 @@
 //! Adding jobs and mail.
 
-use super::{Queues, sql};
+use super::{Queue, Queues, sql};
 use crate::address::{Address, Kind};
 use crate::job::{Content, Head, Job, NewJob, State};
 use foldhash::{HashMap, HashSet};
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Envelope, Matches, Message};
+use messaging_core::clock::Millis;
 use messaging_core::store::{Unit, digest};
 use messaging_core::{Error, Refusal, RefusalKind};
 use serde::{Deserialize, Serialize};
@@ -29,31 +30,49 @@ impl Queues {
     ) -> Result<Vec<Sent>, Error> {
         let shelf = self.open(unit, who, Action::Publish, address).await?;
         unit.check_room()?;
-        let queue = &self.by_shelf[&shelf];
-        let key_of = |job: &NewJob| job.key.as_ref().map(|key| digest(&[&queue.id.to_be_bytes(), key.as_bytes()]));
-        let keys = Vec::from_iter(jobs.iter().map(key_of));
-        let stored = sql::find_keys(&mut unit.db, Vec::from_iter(keys.iter().flatten()).into_iter()).await?;
-        let mut known =
-            HashMap::from_iter(stored.into_iter().filter(|key| key.2 > unit.now()).map(|(key, id, _)| (key, id)));
-        known.extend(keys.iter().flatten().filter_map(|key| Some((key.clone(), self.unwritten.keys.get(key)?.0))));
+        let Queue { id: queue, settings, .. } = self.by_shelf[&shelf].clone();
+        // The senders to a mailbox know nothing of each other, so each has keys and groups of their own.
+        let sender = who.filter(|_| address.kind == Kind::Mailbox).map(|who| &who.user);
+        let scope = [queue, sender.map_or(0, |user| user.id)].map(i64::to_be_bytes).concat();
+        let keys = Vec::from_iter(jobs.iter().map(|job| Some(digest(&[&scope, job.key.as_ref()?.as_bytes()]))));
+        let mut known = self.find_keys(unit, &keys).await?;
 
         let new_keys = HashSet::from_iter(keys.iter().flatten().filter(|key| !known.contains_key(*key))).len();
         self.check_length(shelf, new_keys + keys.iter().filter(|key| key.is_none()).count())?;
-        let (key_expiry, mut sent) = (unit.now() + queue.settings.deduplication_window, Vec::with_capacity(jobs.len()));
-        for (job, key) in jobs.into_iter().zip(keys) {
+        let mut sent = Vec::with_capacity(jobs.len());
+        for (mut job, key) in jobs.into_iter().zip(keys) {
             if let Some(&id) = key.as_ref().and_then(|key| known.get(key)) {
                 sent.push(Sent { id, duplicate: true });
                 continue;
             }
+            if let (Some(group), Some(sender)) = (&mut job.group, sender) {
+                *group = format!("{}/{group}", sender.name);
+            }
             let id = self.add(unit, shelf, job).head.id;
             if let Some(key) = key {
                 known.insert(key.clone(), id);
-                self.unwritten.keys.insert(key, (id, key_expiry));
-                unit.wake_at::<Self>(key_expiry + super::deadlines::KEY_SLACK);
+                self.add_key(unit, key, id, settings.deduplication_window);
             }
             sent.push(Sent { id, duplicate: false });
         }
         Ok(sent)
+    }
+
+    /// The ids that these keys stand for, as far as they still count.
+    pub(super) async fn find_keys(
+        &self,
+        unit: &mut Unit,
+        keys: &[Option<Vec<u8>>],
+    ) -> Result<HashMap<Vec<u8>, i64>, Error> {
+        let stored = sql::find_keys(&mut unit.db, Vec::from_iter(keys.iter().flatten()).into_iter()).await?;
+        let stored = stored.into_iter().filter(|key| key.2 > unit.now()).map(|(key, id, _)| (key, id));
+        let unwritten = keys.iter().flatten().filter_map(|key| Some((key.clone(), self.unwritten.keys.get(key)?.0)));
+        Ok(stored.chain(unwritten).collect())
+    }
+
+    pub(super) fn add_key(&mut self, unit: &mut Unit, key: Vec<u8>, id: i64, window: Millis) {
+        self.unwritten.keys.insert(key, (id, unit.now() + window));
+        unit.wake_at::<Self>(unit.now() + window + super::deadlines::KEY_SLACK);
     }
 
     fn check_length(&self, shelf: i64, more: usize) -> Result<(), Refusal> {
@@ -78,7 +97,10 @@ impl Queues {
         let (service, mut matches) = (self.service.clone(), Matches::new());
         service.sources.find(message.topic(), |_| true, &mut matches);
         for (source, _) in matches {
-            if let Some(&shelf) = self.shelves.get(&source.value) {
+            // A job made of the queue's own dead job would die and make the next.
+            if let Some(&shelf) =
+                self.shelves.get(&source.value).filter(|_| message.topic() != source.value.death_topic())
+            {
                 unit.add_weight(message.size());
                 self.add(
                     unit,

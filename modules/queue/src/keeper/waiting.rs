@@ -59,6 +59,10 @@ impl Queues {
         reply: Option<Reply>,
     ) -> Result<Vec<Job>, Error> {
         let shelf = self.open(unit, Some(&take.who), Action::Subscribe, address).await?;
+        let repeated = self.repeat(unit, shelf, &take).await?;
+        if !repeated.is_empty() {
+            return Ok(repeated);
+        }
         self.serve_waiters_of(unit, shelf).await?;
         match (self.lease(unit, shelf, &take).await?, reply) {
             (Some(jobs), Some(reply)) if jobs.is_empty() => answer(unit, reply.claim(), Ok(jobs)),
@@ -111,7 +115,7 @@ impl Queues {
     }
 
     async fn has_ready(&mut self, unit: &mut Unit, shelf: i64) -> Result<bool, StoreError> {
-        self.write_jobs(unit).await?;
+        self.write_jobs_on(unit, shelf).await?;
         super::sql::has_ready(&mut unit.db, shelf).await
     }
 

@@ -239,9 +239,11 @@ impl Session {
 }
 
 async fn next_lines(follower: &mut Follower) -> Result<String, Error> {
-    let mut lines = String::new();
+    let (mut lines, mut name) = (String::new(), String::new());
+    parser::escape(&mut name, follower.address.name().as_bytes());
+    let start = format!("POST {} ", name.replace(' ', "\\x20"));
     for post in follower.next(POSTS_PER_READ).await? {
-        let _ = write!(lines, "POST {} ", follower.address.name());
+        lines.push_str(&start);
         post_line(&mut lines, &post);
     }
     Ok(lines)

@@ -21,6 +21,7 @@ pub struct OnSource {
     source_arn: String,
     destination_arn: Option<String>,
     max_results: Option<i64>,
+    max_number_of_messages_per_second: Option<i64>,
 }
 
 fn existing(call: &Call, arn: &str, action: Action) -> Result<Address> {
@@ -33,6 +34,7 @@ fn existing(call: &Call, arn: &str, action: Action) -> Result<Address> {
 pub async fn start(call: Call, request: OnSource) -> Result<Value> {
     let source = existing(&call, &request.source_arn, Action::Subscribe)?;
     let target = request.destination_arn.as_ref().map(|arn| existing(&call, arn, Action::Publish)).transpose()?;
+    in_range("MaxNumberOfMessagesPerSecond", request.max_number_of_messages_per_second, 1..=500)?;
     let (started_at, mut moved) = (clock::now(), 0);
     // What arrives after the start has a higher position, and stays.
     let through = call.service.write(0, |_, unit| Box::pin(std::future::ready(Ok(unit.last_id())))).await?;

@@ -27,6 +27,7 @@ pub struct Receive {
     max_number_of_messages: Option<i64>,
     visibility_timeout: Option<i64>,
     wait_time_seconds: Option<i64>,
+    receive_request_attempt_id: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +61,8 @@ pub async fn receive(call: Call, request: Receive) -> Result<Received> {
     let lease = in_range("VisibilityTimeout", request.visibility_timeout, 0..=MAX_VISIBILITY_SECONDS)?;
     let wait = in_range("WaitTimeSeconds", request.wait_time_seconds, 0..=20)?;
     let wait = wait.unwrap_or_else(|| attributes::number(&settings, "ReceiveMessageWaitTimeSeconds", 0));
-    let take = Take { who: call.who.clone(), max, lease: Lease::For(lease.map(|seconds| seconds * SECOND)) };
+    let key = request.receive_request_attempt_id.clone().filter(|_| is_fifo(&address));
+    let take = Take { who: call.who.clone(), max, lease: Lease::For(lease.map(|seconds| seconds * SECOND)), key };
     let jobs = call.service.take(address.clone(), take, Duration::from_secs(wait.unsigned_abs())).await?;
     Ok(Received { messages: jobs.iter().map(|job| request.message(&call, &address, job)).collect() })
 }

@@ -131,16 +131,15 @@ async fn add(call: Call, address: Address, messages: Vec<NewMessage>) -> Result<
     let (settings, fifo) = (call.settings(&address, Action::Publish)?, is_fifo(&address));
     let (mut jobs, mut outcomes, mut bytes) = (Vec::new(), Vec::new(), 0);
     for message in messages {
-        let job = message
-            .check(&settings, fifo)
-            .inspect(|size| bytes += size)
-            .and_then(|_| message.into_job(&call, &settings, fifo));
+        let size = message.check(&settings, fifo);
+        bytes += size.as_ref().map_or(message.message_body.len(), |size| *size);
+        let job = size.and_then(|_| message.into_job(&call, &settings, fifo));
         outcomes.push(job.map(|(job, accepted)| {
             jobs.push(job);
             accepted
         }));
     }
-    if bytes as i64 > MAX_MESSAGE_BYTES {
+    if outcomes.len() > 1 && bytes as i64 > MAX_MESSAGE_BYTES {
         return Err(Name::BatchRequestTooLong
             .because(format!("the messages have {bytes} bytes together; the most is {MAX_MESSAGE_BYTES}")));
     }

@@ -34,3 +34,15 @@ async fn mail_never_dies_and_goes_with_its_receiver() {
     daemon.call("DELETE", "users/ann", ()).await.ok();
     assert!(daemon.mailbox("ann").token(&daemon.add_user("ann", "member").await).take(5).await.is_empty());
 }
+
+#[tokio::test]
+async fn one_senders_keys_groups_and_delays_hold_back_no_other() {
+    let daemon = start("").await;
+    let mailbox = daemon.mailbox("ann").token(&daemon.add_user("ann", "member").await);
+    for (sender, delay) in [("bob", LONG), ("eve", 0)] {
+        let mail = json!({"body": sender, "idempotency_key": "1", "group": "g", "delay": delay});
+        daemon.mailbox("ann").token(&daemon.add_user(sender, "member").await).try_send(mail).await.ok();
+    }
+    assert_eq!(bodies(&mailbox.take(5).await), ["eve"]);
+    assert_eq!(mailbox.call("DELETE", "/messages", ()).await.ok()["count"], 2);
+}

@@ -21,7 +21,7 @@ async fn the_backoff_doubles_up_to_its_maximum() {
 
 #[tokio::test]
 async fn a_dead_job_is_announced_keeps_its_cause_and_frees_its_group() {
-    let daemon = start("[queue.queues.q]\nmax_attempts = 1").await;
+    let daemon = start("[queue.queues.q]\nmax_attempts = 1\nfrom = ['$events/queue/#']").await;
     let (queue, mut watcher) = (daemon.queue("q"), daemon.mqtt("w").subscribed("$events/queue/+/dead", 1).await);
     queue.try_send(json!([{"body": "bad", "group": "g"}, {"body": "good", "group": "g"}])).await.ok();
     let taken = queue.take(1).await;

@@ -20,6 +20,7 @@ async fn each_operation_needs_its_right() {
         (&member, "GET", "queues/q"),
         (&member, "POST", "mailboxes/w/take"),
         (&member, "GET", "mailboxes/w/messages"),
+        (&member, "DELETE", "mailboxes/w/messages"),
         (&member, "DELETE", "topics/t"),
         (&member, "PUT", "users/w/sqs-credentials"),
     ] {

@@ -74,3 +74,59 @@ async fn what_cannot_work_is_refused_and_never_acknowledged_as_a_success() {
     client.expect_nothing().await;
     assert_eq!(daemon.queue("q").show().await["waiting"], 1);
 }
+
+#[tokio::test]
+async fn a_late_acknowledgement_after_a_reconnect_does_not_hit_another_job() {
+    let daemon = start("[queue.queues.q]").await;
+    let queue = daemon.queue("q");
+    queue.send(&["a", "b"]).await;
+    let old = daemon.mqtt("w").subscribed("$queue/q", 1).await.peek().await;
+    queue.reaches("leased", 0).await;
+    assert_eq!(bodies(&queue.take(1).await), ["a"]);
+    let mut worker = daemon.mqtt("w").subscribed("$queue/q", 1).await;
+    assert_eq!(text(&worker.peek().await), "b");
+    worker.acknowledge(&old).await;
+    worker.publish(message("$queue/q", "c", 1)).await;
+    assert_eq!(bodies(&queue.peek().await), ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn a_job_that_its_worker_refuses_or_cannot_take_fails_with_that_cause() {
+    let daemon = start("[queue.queues.q]\nmax_attempts = 1").await;
+    daemon.queue("q").send(&["refused", &"x".repeat(500), "fine"]).await;
+    let mut worker =
+        daemon.mqtt("w").with(|it| it.properties.max_packet_size = Some(200)).subscribed("$queue/q", 1).await;
+    let packet_id = worker.peek().await.qos_pid.pid().unwrap().value();
+    worker.send_bytes(&frame(0x40, &[&packet_id.to_be_bytes(), &[0x80]])).await;
+    assert_eq!(worker.closed().await, 0x95);
+    daemon.queue("q").reaches("dead", 2).await;
+    let errors = Vec::from_iter(daemon.queue("q").dead().await.into_iter().map(|job| job["error"].clone()));
+    assert_eq!(errors, ["its worker answered with an error code", "it is over its worker's Maximum Packet Size"]);
+    assert_eq!(bodies(&daemon.queue("q").wait(5).await), ["fine"]);
+}
+
+#[tokio::test]
+async fn a_job_that_was_never_sent_has_used_no_attempt() {
+    let daemon = start("queue.queues = { a.max_attempts = 1, b.max_attempts = 1 }").await;
+    let mut worker = daemon.mqtt("w").receive_maximum(1).subscribed("$queue/a", 1).await;
+    worker.subscribe("$queue/b", 1).await;
+    daemon.queue("a").send(&["sent"]).await;
+    worker.peek().await;
+    daemon.queue("b").send(&["behind the window"]).await;
+    daemon.queue("b").reaches("leased", 1).await;
+    drop(worker);
+    daemon.queue("a").reaches("dead", 1).await;
+    assert_eq!(daemon.queue("b").wait(1).await[0]["attempt"], 1);
+}
+
+#[tokio::test]
+async fn a_resumed_worker_gets_jobs_once_its_queue_exists_again() {
+    let daemon = start("").await;
+    let queue = daemon.queue("q").create(json!({})).await;
+    daemon.mqtt("w").stored().subscribed("$queue/q", 1).await.disconnect().await;
+    queue.call("DELETE", "", ()).await.ok();
+    let mut worker = daemon.mqtt("w").stored().connect().await;
+    worker.expect_nothing().await;
+    queue.create(json!({})).await.send(&["a"]).await;
+    assert_eq!(worker.receive_texts(1).await, ["a"]);
+}
