@@ -20,6 +20,7 @@ from servers import BENCH, OURS, RELEASE, Setup, start
 PEERS = {
     "mqttload": {"flashmq": "mqtt", "mosquitto": "mqtt"},
     "jobload": {"valkey-server": "valkey", "rabbitmq-server": "amqp", "beanstalkd": "beanstalk"},
+    "chatload": {"ntfy": "ntfy"},
 }
 ALL_PEERS = [peer for peers in PEERS.values() for peer in peers]
 
@@ -27,7 +28,8 @@ ALL_PEERS = [peer for peers in PEERS.values() for peer in peers]
 @dataclass
 class Scenario:
     arguments: str
-    measure: str = "delivered_per_s"
+    # One or more, with spaces between.
+    measures: str = "delivered_per_s"
     # What the peers run instead, where they would not fit in memory.
     peer_arguments: str | None = None
     generator: str = "mqttload"
@@ -43,6 +45,11 @@ def jobs(protocol: str, arguments: str = "", has_peers: bool = True) -> Scenario
     return Scenario(arguments, "jobs_per_s", None, "jobload", protocol, has_peers)
 
 
+def chat(arguments: str, measures: str = "delivered_per_s") -> Scenario:
+    return Scenario(arguments, measures, None, "chatload", "http", arguments.startswith("fanout"))
+
+
+ROOM_MEASURES = "posts_per_s post_us poll_10_us history_50_us search_rare_us search_common_us"
 SCENARIOS = {
     "pairs": Scenario("pairs"),
     "fanout": Scenario("fanout", "delivered_per_cpu_s"),
@@ -66,10 +73,15 @@ SCENARIOS = {
     "jobs-sqs": jobs("sqs", "--batch 10"),
     "jobs-single": jobs("http", "--batch 1 --connections 64"),
     "jobs-64k": jobs("http", "--size 65536 --batch 10"),
+    "chat": chat("fanout"),
+    "chat-paced": chat("fanout --paced"),
+    "chat-busy": chat("fanout --posters 16 --messages 400"),
+    "chat-small": chat("room --messages 1000", ROOM_MEASURES),
+    "chat-large": chat("room --messages 1000000", ROOM_MEASURES),
 }
 
 
-def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> float | None:
+def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> dict[str, float] | None:
     """One run against a fresh server. None, with the reason on standard error, if a message went wrong."""
     arguments = scenario.arguments if name == OURS else scenario.peer_arguments or scenario.arguments
     protocol = PEERS[scenario.generator].get(name, scenario.protocol)
@@ -85,7 +97,7 @@ def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> float | No
     if not report["ok"]:
         print(f"{name} failed `{scenario.label}`: {output.strip()}", file=sys.stderr)
         return None
-    return float(report[scenario.measure])
+    return {key: float(report[key]) for key in scenario.measures.split()}
 
 
 def fsync_milliseconds(folder: Path) -> float:
@@ -114,20 +126,24 @@ def print_table(setup: Setup, scenarios: list[Scenario], runs: int, v5: bool) ->
     print_row(["Scenario", "Measure", OURS, *(f"{peer} (ours / theirs)" for peer in peers)])
     print_row(["---"] * (3 + len(peers)))
 
-    def median(name: str, scenario: Scenario) -> float | None:
+    def medians(name: str, scenario: Scenario) -> dict[str, float]:
+        """Empty if a run failed."""
         results = [measure(setup, name, scenario, v5) for _ in range(runs)]
         passed = [result for result in results if result is not None]
-        return statistics.median(passed) if passed == results else None
+        keys = scenario.measures.split() if passed == results else []
+        return {key: statistics.median(result[key] for result in passed) for key in keys}
+
+    def cell(ours: float | None, theirs: float | None) -> str:
+        return number(theirs) + (f" ({ours / theirs:.2f})" if ours and theirs else "")
 
     all_passed = True
     for scenario in scenarios:
-        ours, cells = median(OURS, scenario), []
-        for peer in peers:
-            theirs = median(peer, scenario) if scenario.has_peers else None
-            ratio = f" ({ours / theirs:.2f})" if ours and theirs else ""
-            cells.append(number(theirs) + ratio if scenario.has_peers else "")
-        print_row([f"`{scenario.label}`", scenario.measure, number(ours), *cells])
-        all_passed &= ours is not None
+        ours = medians(OURS, scenario)
+        others = [medians(peer, scenario) for peer in peers if scenario.has_peers]
+        for key in scenario.measures.split():
+            cells = [cell(ours.get(key), theirs.get(key)) for theirs in others] or [""] * len(peers)
+            print_row([f"`{scenario.label}`", key, number(ours.get(key)), *cells])
+        all_passed &= bool(ours)
     return all_passed
 
 
@@ -140,7 +156,9 @@ def options() -> argparse.Namespace:
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--scratch", type=Path, default=RELEASE.parent, help="a folder on the disk to measure")
     for peer in ALL_PEERS:
-        parser.add_argument(f"--{peer}", dest=peer, default=shutil.which(peer), metavar="BINARY", help="default: from PATH")
+        parser.add_argument(
+            f"--{peer}", dest=peer, default=shutil.which(peer), metavar="BINARY", help="default: from PATH"
+        )
     chosen = parser.parse_args()
     for name in set(chosen.scenarios) - set(SCENARIOS):
         parser.error(f"there is no scenario {name}")

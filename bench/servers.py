@@ -82,6 +82,7 @@ def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
     lines = [f'{tables[name]}.listen = "127.0.0.1:{port}"' for name, port in ports.items()]
     lines += [f"queue.queues.{name} = {{}}" for name in QUEUES]
     lines += ['data_dir = "data"', 'roles.mail = { publish = ["$mailbox/+"], subscribe = ["$mailbox/+"] }']
+    lines += ["chat.posts_per_second = 1000000"]
     config = folder / "messaging.toml"
     config.write_text("\n".join(lines))
     command = [setup.binaries[OURS], "--config", str(config)]
@@ -92,7 +93,7 @@ def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
     with running(setup, command, folder, ports) as server:
         while not (folder / "data" / "listeners").exists():
             time.sleep(0.01)
-        ask("user", "add", "bench", "--role", "device", "--role", "worker", "--role", "mail")
+        ask("user", "add", "bench", "--role", "device", "--role", "worker", "--role", "mail", "--role", "member")
         for name in QUEUES if protocol == "line" else []:
             ask("user", "add", name, "--role", "member")
         server.logins = dict.fromkeys(ports, ["--user", "bench", "--password", *ask("token", "create", "bench")])
@@ -142,6 +143,8 @@ def start(setup: Setup, name: str, protocol: str, low_latency: bool) -> Iterator
         else:
             if name == "beanstalkd":
                 arguments = ["-l", "127.0.0.1", "-p", str(port), "-b", path, "-f0", "-z", str(1 << 21)]
+            elif name == "ntfy":
+                arguments = ["serve", "-c", peer_config(name, folder, port, False)]
             elif name == "valkey-server":
                 arguments = [peer_config("valkey", folder, port, False)]
             else:

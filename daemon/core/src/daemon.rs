@@ -1,6 +1,6 @@
 //! Starting and stopping the whole.
 
-use crate::auth::{ADMIN, Accounts, Auth, UserChange};
+use crate::auth::{ADMIN, Accounts, Auth, JwtLogins, UserChange};
 use crate::bus::{Budget, Bus};
 use crate::config::{HTTP, Plan, Port};
 use crate::data_dir::{self, DataDir};
@@ -43,8 +43,8 @@ impl Daemon {
         folder.make_private().with_context(|| format!("cannot make {} private", path.display()))?;
         let context = Arc::new(Context {
             bus: Bus::default(),
+            auth: Auth::new(plan.roles(), plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
             store,
-            auth: Auth::new(plan.roles()),
             budget: Budget::new(&plan.config.limits),
             config: plan.config,
             tasks: Default::default(),

@@ -68,6 +68,7 @@ impl Setup {
     /// Publishes under one of [`Module::PREFIXES`] become requests to the keeper `K`, and subscriptions there go to
     /// `owner`.
     pub fn own<K: Keeper>(&mut self, prefix: &'static str, owner: Arc<dyn Owner>) {
+        self.context.auth.add_owner(prefix, owner.clone());
         self.context.bus.routes_mut().add_owner(prefix, owner, TypeId::of::<K>());
     }
 

@@ -87,6 +87,27 @@ impl Api {
         self.send(request).await?.json().await.with_context(|| format!("{} gave no JSON", self.url))
     }
 
+    /// Reads a stream. `print` adds text for each event's data, and returns whether to go on.
+    pub async fn follow(
+        &self,
+        request: RequestBuilder,
+        mut print: impl FnMut(&[u8], &mut Vec<u8>) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let (mut response, mut input) = (self.send(request).await?, Vec::new());
+        loop {
+            let chunk = response.chunk().await.ok().flatten().context("the daemon closed the stream")?;
+            input.extend_from_slice(&chunk);
+            let Some(last_break) = chunk.iter().rposition(|&byte| byte == b'\n') else { continue };
+            let (lines, mut text) = (Vec::from_iter(input.drain(..input.len() - chunk.len() + last_break)), Vec::new());
+            let data = lines.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data: "));
+            let end = data.map(|data| print(data, &mut text)).find(|outcome| !matches!(outcome, Ok(true)));
+            crate::output::write(&text)?;
+            if let Some(end) = end {
+                return end.map(drop);
+            }
+        }
+    }
+
     /// All the pages of a list.
     pub async fn list(&self, segments: &[&str], query: &[(&str, Option<&str>)]) -> anyhow::Result<Vec<Value>> {
         let (mut items, mut after) = (Vec::new(), None);
@@ -108,4 +129,10 @@ fn http_address(plan: &Plan) -> anyhow::Result<SocketAddr> {
     let bound = running.lines().find_map(|line| line.strip_prefix("http ")?.parse().ok());
     let address = bound.or(plan.config.http.listen.0.first().copied());
     address.map(reachable).context("`http.listen` is empty, so there is no way to reach the daemon")
+}
+
+/// The API takes null to mean that a setting is cleared.
+pub fn without_nulls(mut fields: Value) -> Value {
+    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    fields
 }

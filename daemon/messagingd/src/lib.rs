@@ -2,5 +2,8 @@
 
 use messaging_core::ModuleKind;
 
-pub const MODULES: &[ModuleKind] =
-    &[ModuleKind::of::<messaging_mqtt::Broker>(), ModuleKind::of::<messaging_queue::QueueService>()];
+pub const MODULES: &[ModuleKind] = &[
+    ModuleKind::of::<messaging_mqtt::Broker>(),
+    ModuleKind::of::<messaging_queue::QueueService>(),
+    ModuleKind::of::<messaging_chat::Chat>(),
+];

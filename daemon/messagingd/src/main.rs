@@ -7,7 +7,7 @@ mod output;
 mod serve;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{messages, mqtt, queue, status, tokens, users};
+use commands::{chat, messages, mqtt, queue, status, tokens, users};
 use messaging_core::config::{Plan, Source};
 use messagingd::MODULES;
 use std::path::PathBuf;
@@ -71,6 +71,9 @@ enum Command {
     /// Work with job queues
     #[command(subcommand)]
     Queue(queue::Command),
+    /// Work with chat rooms
+    #[command(subcommand)]
+    Chat(chat::Command),
 }
 
 fn main() -> ExitCode {
@@ -96,6 +99,7 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::User(command) => api::run(options, async |api| command.run(api).await),
         Command::Token(command) => api::run(options, async |api| command.run(api).await),
         Command::Queue(command) => api::run(options, async |api| command.run(api).await),
+        Command::Chat(command) => api::run(options, async |api| command.run(api).await),
         Command::Mqtt(command) => api::run(options, async |api| command.run(api).await),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! With `TEST_POSTGRES_URL` set, each [`Embedded`] daemon gets a new database on that server in place of SQLite.
 
+pub mod chat;
 mod embedded;
 pub mod jobs;
 pub mod mqtt;

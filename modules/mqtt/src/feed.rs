@@ -55,8 +55,8 @@ impl Pump {
             self.credit.add_permits(credit.saturating_sub(batch.len()));
             client.post(|mailbox| {
                 for served in batch {
-                    let delivery =
-                        Delivery { qos: matched.qos, retain: false, identifiers: matched.identifiers.clone() };
+                    let qos = matched.qos.min(served.message.view().qos);
+                    let delivery = Delivery { qos, retain: false, identifiers: matched.identifiers.clone() };
                     mailbox.outbound.queue(Queued::new(
                         served.message,
                         delivery,

@@ -9,17 +9,14 @@ use crate::settings::{self, MAX_DURATION};
 use async_trait::async_trait;
 use messaging_core::auth::Principal;
 use messaging_core::bus::properties::{self, Property};
-use messaging_core::bus::{Ask, Envelope, Feed, Message, Owner, Qos, Served, Setback};
+use messaging_core::bus::{Ask, Envelope, Feed, Log, LogFeed, Message, Owner, Qos, Served, Setback};
 use messaging_core::store::Unit;
 use messaging_core::{Error, Refusal, topic};
-use parking_lot::Mutex;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// User properties that the daemon sets on what it delivers. A sender's own of these names are left out.
 const STAMPS: [&str; 5] = ["id", "attempt", "from", "group", "topic"];
-const POST_CREDIT: usize = 256;
 /// A pull is simply made again after this.
 const PULL_WAIT: Duration = Duration::from_secs(3600);
 
@@ -90,8 +87,7 @@ impl Owner for Desk {
         let address = Address::parse(&ask.filter)?;
         if address.kind == Kind::Posts {
             let follower = Follower::new(&service, ask.reader, address, ask.position).await?;
-            let progress = Mutex::new(Progress { passed: follower.after, unacknowledged: BTreeSet::new() });
-            return Ok(Some(Arc::new(Reader { service, follower: follower.into(), progress })));
+            return Ok(Some(Arc::new(LogFeed::new(follower))));
         }
         service.check_readable(&ask.reader, &address)?;
         if ask.qos == Qos::AtMostOnce {
@@ -186,40 +182,14 @@ impl Drop for Worker {
     }
 }
 
-struct Progress {
-    /// The last post that was handed out.
-    passed: i64,
-    unacknowledged: BTreeSet<i64>,
-}
-
-struct Reader {
-    service: Arc<QueueService>,
-    follower: tokio::sync::Mutex<Follower>,
-    progress: Mutex<Progress>,
-}
-
 #[async_trait]
-impl Feed for Reader {
-    fn credit(&self) -> usize {
-        POST_CREDIT
+impl Log for Follower {
+    fn position(&self) -> i64 {
+        self.after
     }
 
-    async fn pull(&self, credit: usize) -> Result<Vec<Served>, Error> {
-        let mut follower = self.follower.lock().await;
-        let posts = follower.next(credit).await?;
-        let mut progress = self.progress.lock();
-        progress.passed = follower.after;
-        progress.unacknowledged.extend(posts.iter().map(|post| post.head.id));
-        Ok(posts.iter().map(|post| serve(&self.service, &follower.address, post)).collect())
-    }
-
-    fn acknowledge(&self, ids: &[i64]) {
-        let mut progress = self.progress.lock();
-        ids.iter().for_each(|id| _ = progress.unacknowledged.remove(id));
-    }
-
-    fn position(&self) -> Option<i64> {
-        let progress = self.progress.lock();
-        Some(progress.unacknowledged.first().map_or(progress.passed, |first| first - 1))
+    async fn pull(&mut self, credit: usize) -> Result<Vec<Served>, Error> {
+        let posts = self.next(credit).await?;
+        Ok(posts.iter().map(|post| serve(&self.service, &self.address, post)).collect())
     }
 }

@@ -35,7 +35,7 @@ impl Channels {
 }
 
 pub struct Follower {
-    service: Arc<QueueService>,
+    pub service: Arc<QueueService>,
     who: Arc<Principal>,
     pub address: Address,
     /// The id of the last post that it has passed.

@@ -15,6 +15,7 @@ const MAX_TEXT_BYTES: usize = 256;
 pub(crate) struct UserChange {
     pub password_hash: Option<Option<String>>,
     pub email: Option<Option<String>>,
+    pub display_name: Option<Option<String>>,
     pub roles: Option<Vec<String>>,
     pub must_be_new: bool,
     pub must_exist: bool,
@@ -53,6 +54,10 @@ impl Accounts {
         if let Some(email) = change.email {
             email.as_deref().map(check_email).transpose()?;
             user.email = email;
+        }
+        if let Some(name) = change.display_name {
+            name.as_deref().map(|name| check_text(name, "a display name")).transpose()?;
+            user.display_name = name;
         }
         user.password_hash = change.password_hash.unwrap_or(user.password_hash);
         if new {

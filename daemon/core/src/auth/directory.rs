@@ -1,9 +1,10 @@
 //! The users in memory, as last committed.
 
-use super::principal::{ANONYMOUS_ID, Credential, User};
+use super::principal::{ANONYMOUS_ID, Credential, Principal, User};
 use super::roles::{ANONYMOUS, Rights, Roles};
 use super::secrets::Digest;
 use super::sql::UserRecord;
+use crate::clock::Millis;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -28,15 +29,24 @@ pub(super) struct Directory {
     pub accounts: BTreeMap<String, Account>,
     pub by_id: HashMap<i64, Arc<User>>,
     pub tokens: HashMap<Digest, (Arc<User>, Arc<Credential>)>,
+    /// The JWTs that are in use, each with the time it expires.
+    pub jwts: HashMap<Digest, (Principal, Millis)>,
     /// Users with the same roles share their rights.
     rights: HashMap<Vec<String>, Arc<Rights>>,
 }
 
 impl Directory {
     pub fn new(roles: Roles) -> Self {
-        let (accounts, by_id, tokens, rights) = Default::default();
-        let mut directory =
-            Directory { roles, anonymous: User::new(ANONYMOUS_ID, ""), accounts, by_id, tokens, rights };
+        let (accounts, by_id, tokens, jwts, rights) = Default::default();
+        let mut directory = Directory {
+            roles,
+            anonymous: User::new(ANONYMOUS_ID, "", Arc::default()),
+            accounts,
+            by_id,
+            tokens,
+            jwts,
+            rights,
+        };
         directory.by_id.insert(ANONYMOUS_ID, directory.anonymous.clone());
         directory.apply_roles();
         directory
@@ -57,7 +67,9 @@ impl Directory {
         if self.accounts.get(&record.name).is_some_and(|account| account.user.id != record.id) {
             self.remove(&record.name);
         }
-        let user = self.by_id.entry(record.id).or_insert_with(|| User::new(record.id, &record.name)).clone();
+        let new = || User::new(record.id, &record.name, self.anonymous.owners.clone());
+        let user = self.by_id.entry(record.id).or_insert_with(new).clone();
+        user.display_name.store(record.display_name.clone().map(Arc::new));
         let account = self.accounts.entry(record.name.clone());
         let account = account.or_insert_with(|| Account { user, record: UserRecord::default(), password: None });
 
@@ -73,6 +85,10 @@ impl Directory {
             account.password = record.password_hash.clone().map(|hash| {
                 Arc::new(Password { hash, credential: Arc::new(Credential::for_password()), known: Mutex::default() })
             });
+        }
+        if account.record.is_open_to_jwt() && !record.is_open_to_jwt() {
+            let logins = self.jwts.values().filter(|(principal, _)| principal.user.id == record.id);
+            logins.flat_map(|(principal, _)| &principal.credential).for_each(|it| it.set_revoked(true));
         }
         account.record = record;
         grant(&mut self.rights, &self.roles, account);

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod directory;
+mod jwt;
 mod pattern;
 mod principal;
 mod roles;
@@ -11,12 +12,14 @@ mod throttle;
 
 pub use accounts::no_such_user;
 pub(crate) use accounts::{Accounts, UserChange};
+pub(crate) use jwt::{JwtLogins, Verifier};
 pub use principal::{ANONYMOUS_ID, Principal, User, check_name};
 pub(crate) use roles::Roles;
 pub use roles::{ADMIN, ANONYMOUS, Action, Grant, Reach, Role};
 pub use secrets::{loggable, random_bytes};
 pub(crate) use sql::{TokenRecord, UserRecord};
 
+use crate::bus::Owner;
 use crate::listen::Peer;
 use directory::Directory;
 use parking_lot::RwLock;
@@ -39,6 +42,8 @@ pub enum LoginError {
     OthersToken,
     #[error("too many failed logins for this user from this address")]
     Throttled,
+    #[error("{0}")]
+    Jwt(&'static str),
 }
 
 impl LoginError {
@@ -46,6 +51,7 @@ impl LoginError {
         match self {
             LoginError::Required => "a login is required: a user name with a password, or a token",
             LoginError::Throttled => "too many failed logins; check the password, and try again in a moment",
+            LoginError::Jwt(cause) => cause,
             _ => "the user name, password or token is wrong",
         }
     }
@@ -59,27 +65,30 @@ struct Shared {
     directory: RwLock<Directory>,
     hasher: Hasher,
     throttle: Throttle,
+    jwt: Option<JwtLogins>,
     changed: watch::Sender<()>,
 }
 
 impl Auth {
-    pub(crate) fn new(roles: Roles) -> Self {
+    pub(crate) fn new(roles: Roles, jwt: Option<JwtLogins>) -> Self {
         Auth(Arc::new(Shared {
             directory: RwLock::new(Directory::new(roles)),
             hasher: Hasher::new(),
             throttle: Throttle::default(),
+            jwt,
             changed: watch::Sender::new(()),
         }))
     }
 
     /// Logs in with a password or a token. With a token, the name may be empty.
     pub async fn login(&self, name: &str, secret: &[u8], peer: &Peer) -> Result<Principal, LoginError> {
-        if let Ok(principal) = self.login_with_token(secret) {
-            return if name.is_empty() || principal.user.name == name {
-                Ok(principal)
-            } else {
-                Err(LoginError::OthersToken)
-            };
+        match self.login_with_token(secret).await {
+            Ok(principal) if name.is_empty() || principal.user.name == name => return Ok(principal),
+            Ok(_) => return Err(LoginError::OthersToken),
+            // It may be a password that looks like a JWT.
+            Err(LoginError::Jwt(_)) if self.record(name).is_some_and(|user| user.password_hash.is_some()) => (),
+            Err(error @ LoginError::Jwt(_)) => return Err(error),
+            Err(_) => (),
         }
         let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
         // Where anybody gets in, there is no refusal to disguise. Elsewhere an unknown name is treated as a known one.
@@ -119,7 +128,12 @@ impl Auth {
         }
     }
 
-    pub fn login_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {
+    /// With one of the daemon's own tokens, or a JWT.
+    pub async fn login_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {
+        if let Some(logins) = self.0.jwt.as_ref().filter(|_| token.starts_with(jwt::PREFIX.as_bytes())) {
+            // Boxed, or every login's future would have its size.
+            return Box::pin(self.login_with_jwt(logins, token)).await;
+        }
         if !token.starts_with(secrets::TOKEN_PREFIX.as_bytes()) {
             return Err(LoginError::Wrong);
         }
@@ -193,6 +207,11 @@ impl Auth {
             return Some(hash);
         }
         self.0.hasher.hash(password).await
+    }
+
+    /// Events about topics under this prefix go only to those whom its owner lets read the topic.
+    pub(crate) fn add_owner(&self, prefix: &'static str, owner: Arc<dyn Owner>) {
+        self.0.directory.read().anonymous.owners.write().push((prefix, owner));
     }
 
     pub(crate) fn set_roles(&self, roles: Roles) {

@@ -2,9 +2,11 @@
 
 use super::pattern::Names;
 use super::roles::{Action, Reach, Rights};
+use crate::bus::Owner;
 use crate::{Refusal, topic};
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use compact_str::CompactString;
+use parking_lot::RwLock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,11 +20,21 @@ pub struct User {
     pub name: CompactString,
     pub(super) rights: ArcSwap<Rights>,
     pub(super) existence: Credential,
+    pub(super) display_name: ArcSwapOption<String>,
+    pub(super) owners: Owners,
 }
 
+/// The owners of `$` prefixes. All users share one list.
+type Owners = Arc<RwLock<Vec<(&'static str, Arc<dyn Owner>)>>>;
+
 impl User {
-    pub(super) fn new(id: i64, name: &str) -> Arc<Self> {
-        Arc::new(User { id, name: name.into(), rights: ArcSwap::default(), existence: Credential::default() })
+    pub(super) fn new(id: i64, name: &str, owners: Owners) -> Arc<Self> {
+        let (rights, existence, display_name) = Default::default();
+        Arc::new(User { id, name: name.into(), rights, existence, display_name, owners })
+    }
+
+    pub fn display_name(&self) -> Option<String> {
+        self.display_name.load().as_deref().cloned()
     }
 }
 
@@ -92,8 +104,13 @@ impl Principal {
     pub fn may(&self, action: Action, topic: &str) -> bool {
         let (rights, names) = (self.user.rights.load(), self.names());
         // An event about a topic is readable only by those who may read that topic.
-        let may_know = || topic::subject_of_event(topic).is_none_or(|subject| rights.allow(action, &subject, names));
-        self.is_valid() && rights.allow(action, topic, names) && may_know()
+        let may_know = |subject: String| rights.allow(action, &subject, names) && self.is_let_in_by_owner(&subject);
+        self.is_valid() && rights.allow(action, topic, names) && topic::subject_of_event(topic).is_none_or(may_know)
+    }
+
+    fn is_let_in_by_owner(&self, topic: &str) -> bool {
+        let (owners, prefix) = (self.user.owners.read(), topic::split_level(topic).0);
+        owners.iter().filter(|(name, _)| *name == prefix).all(|(_, owner)| owner.may_read(self, topic))
     }
 
     #[inline]

@@ -36,7 +36,7 @@ pub(super) fn token_digest(token: &[u8]) -> Digest {
 
 /// Text from a client as it may be logged: a token that was typed in the wrong field is left out.
 pub fn loggable(text: &str) -> &str {
-    if text.contains(TOKEN_PREFIX) { "(a token)" } else { text }
+    if text.contains(TOKEN_PREFIX) || text.contains(super::jwt::PREFIX) { "(a token)" } else { text }
 }
 
 /// Runs argon2 on threads of low priority, a few at once.

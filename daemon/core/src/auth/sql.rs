@@ -13,6 +13,7 @@ pub struct UserRecord {
     pub name: String,
     pub password_hash: Option<String>,
     pub email: Option<String>,
+    pub display_name: Option<String>,
     pub roles: Vec<String>,
     pub created_at: Millis,
     pub tokens: Vec<TokenRecord>,
@@ -26,12 +27,12 @@ pub struct TokenRecord {
     pub(super) digest: Digest,
 }
 
-type UserRow = (i64, String, Option<String>, Option<String>, String, Millis);
+type UserRow = (i64, String, Option<String>, Option<String>, Option<String>, String, Millis);
 type TokenRow = (i64, i64, Vec<u8>, Option<String>, Millis);
 
 macro_rules! select_users {
     ($rest:literal) => {
-        concat!("SELECT id, name, password_hash, email, roles, created_at FROM users ", $rest)
+        concat!("SELECT id, name, password_hash, email, display_name, roles, created_at FROM users ", $rest)
     };
 }
 macro_rules! select_tokens {
@@ -56,21 +57,22 @@ fn assemble(users: Vec<UserRow>, tokens: Vec<TokenRow>) -> Result<Vec<UserRecord
         let digest = digest.try_into().map_err(|_| StoreError::new("a stored token is damaged"))?;
         by_user.entry(user_id).or_default().push(TokenRecord { id, label, created_at, digest });
     }
-    let record = |(id, name, password_hash, email, roles, created_at): UserRow| {
+    let record = |(id, name, password_hash, email, display_name, roles, created_at): UserRow| {
         let roles = serde_json::from_str(&roles).map_err(StoreError::new)?;
         let tokens = by_user.remove(&id).unwrap_or_default();
-        Ok(UserRecord { id, name, password_hash, email, roles, created_at, tokens })
+        Ok(UserRecord { id, name, password_hash, email, display_name, roles, created_at, tokens })
     };
     users.into_iter().map(record).collect()
 }
 
 pub async fn save_user(db: &mut Db, user: &UserRecord) -> Result<(), StoreError> {
-    let sql = "INSERT INTO users (id, name, password_hash, email, roles, created_at) VALUES (?, ?, ?, ?, ?, ?)
+    let sql = "INSERT INTO users (id, name, password_hash, email, display_name, roles, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE
-               SET password_hash = excluded.password_hash, email = excluded.email, roles = excluded.roles";
+               SET password_hash = excluded.password_hash, email = excluded.email,
+                   display_name = excluded.display_name, roles = excluded.roles";
     let roles = serde_json::to_string(&user.roles).map_err(StoreError::new)?;
-    let UserRecord { id, name, password_hash, email, created_at, .. } = user.clone();
-    db.execute(sql, values![id, name, password_hash, email, roles, created_at]).await.map(drop)
+    let UserRecord { id, name, password_hash, email, display_name, created_at, .. } = user.clone();
+    db.execute(sql, values![id, name, password_hash, email, display_name, roles, created_at]).await.map(drop)
 }
 
 pub async fn delete_user(db: &mut Db, id: i64) -> Result<(), StoreError> {

@@ -3,6 +3,7 @@
 mod allowance;
 mod courier;
 mod filter_map;
+mod log_feed;
 mod message;
 mod owner;
 pub mod properties;
@@ -11,6 +12,7 @@ mod routes;
 pub use allowance::{Allowance, Budget};
 pub use courier::{Courier, Way};
 pub use filter_map::{Entry, FilterMap, Matched, Matches, Options};
+pub use log_feed::{Log, LogFeed};
 pub use message::{Envelope, MAX_HOPS, Message, Qos};
 pub use owner::{Ask, Feed, Owner, Served, Setback};
 pub use routes::{Interest, Routes, Subscriber};

@@ -1,9 +1,11 @@
 //! The core's own settings. Each module reads its table itself.
 
+mod jwt;
 mod plan;
 mod source;
 mod values;
 
+pub use jwt::{AuthConfig, JwtConfig};
 pub(crate) use plan::HTTP;
 pub use plan::{Plan, Port};
 pub(crate) use source::Table;
@@ -27,6 +29,7 @@ pub struct Config {
     pub http: HttpConfig,
     pub store: StoreConfig,
     pub limits: Limits,
+    pub auth: AuthConfig,
     pub roles: BTreeMap<String, Role>,
 }
 

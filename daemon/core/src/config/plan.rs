@@ -1,7 +1,7 @@
 //! A whole configuration, read and checked, with nothing started yet.
 
 use super::{Config, Source, Table};
-use crate::auth::{self, ADMIN, ANONYMOUS, Grant, Roles};
+use crate::auth::{self, ADMIN, ANONYMOUS, Grant, Roles, Verifier};
 use crate::module::{ModuleKind, Planned};
 use crate::store::Location;
 use anyhow::{Context, bail};
@@ -24,6 +24,7 @@ pub struct Plan {
     pub ports: Vec<Port>,
     pub(crate) modules: Vec<Planned>,
     pub(crate) prefixes: Vec<&'static str>,
+    pub(crate) jwt: Option<Verifier>,
     grants: Vec<Grant>,
 }
 
@@ -48,9 +49,11 @@ impl Plan {
         let database = Location::Sqlite(config.data_dir.join(crate::data_dir::DATABASE));
         let grants = kinds.iter().flat_map(|kind| kind.grants).copied().collect();
         let prefixes = kinds.iter().flat_map(|kind| kind.prefixes).copied().collect();
-        let plan = Plan { config, database, ports, modules, prefixes, grants };
+        let mut plan = Plan { config, database, ports, modules, prefixes, jwt: None, grants };
         plan.check_ports(&whole)?;
         plan.check_roles(&whole)?;
+        let jwt = plan.config.auth.jwt.as_ref().map(|jwt| jwt.verifier(source, &plan.roles())).transpose();
+        plan.jwt = jwt.map_err(|error| whole.error_at(&["auth", "jwt"], &format!("`auth.jwt`: {error:#}")))?;
         Ok(plan)
     }
 

@@ -60,7 +60,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
         let Connection { context, peer } = Connection::of(&parts.extensions)?;
         let (name, result) = match credentials(parts)? {
             Credentials::None => (String::new(), context.auth.anonymous(peer)),
-            Credentials::Token(token) => (String::new(), context.auth.login_with_token(token.as_bytes())),
+            Credentials::Token(token) => (String::new(), context.auth.login_with_token(token.as_bytes()).await),
             Credentials::Password(name, secret) => {
                 let result = context.auth.login(&name, &secret, peer).await;
                 (name, result)

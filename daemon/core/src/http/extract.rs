@@ -12,6 +12,7 @@ use std::time::Duration;
 
 /// The longest silence in the middle of a body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_WAIT_SECONDS: f64 = 300.0;
 
 pub struct Path<T>(pub T);
 
@@ -93,4 +94,14 @@ pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> 
 /// For `deserialize_with`, on a field where null differs from leaving it out.
 pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
+}
+
+/// The seconds of a long poll's `wait`.
+pub fn wait_time(seconds: Option<f64>) -> Result<Duration, Refusal> {
+    match seconds.unwrap_or_default() {
+        seconds @ 0.0..=MAX_WAIT_SECONDS => Ok(Duration::from_secs_f64(seconds)),
+        seconds => {
+            Err(Refusal::invalid(format!("`wait` is {seconds}, and must be from 0 to {MAX_WAIT_SECONDS} seconds")))
+        }
+    }
 }

@@ -15,7 +15,7 @@ mod tokens;
 mod users;
 
 pub use caller::{Admin, Caller, Connection};
-pub use extract::{Body, JsonBody, Path, Query, parse_json, present};
+pub use extract::{Body, JsonBody, Path, Query, parse_json, present, wait_time};
 pub use page::{List, Paging};
 pub use problem::Problem;
 pub use subscribe::Payload;

@@ -31,6 +31,17 @@ impl Events {
         self.0.extend_from_slice(b"\n\n");
     }
 
+    /// As [`Events::push`], for JSON that is encoded already and has no line break.
+    pub fn push_json(&mut self, id: Option<i64>, json: &str) {
+        let _ = id.map(|id| writeln!(self.0, "id: {id}"));
+        [b"data: ", json.as_bytes(), b"\n\n"].iter().for_each(|part| self.0.extend_from_slice(part));
+    }
+
+    /// Gives the client the id to resume after, should it lose the stream before the first event.
+    pub fn mark(&mut self, id: i64) {
+        let _ = writeln!(self.0, "id: {id}\n");
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.len()
     }

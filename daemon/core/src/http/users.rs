@@ -27,14 +27,23 @@ struct User {
     name: String,
     roles: Vec<String>,
     email: Option<String>,
+    display_name: Option<String>,
     has_password: bool,
     #[schema(format = DateTime)]
     created_at: String,
 }
 
 impl From<UserRecord> for User {
-    fn from(UserRecord { id, name, password_hash, email, roles, created_at, .. }: UserRecord) -> Self {
-        User { id, name, roles, email, has_password: password_hash.is_some(), created_at: clock::rfc3339(created_at) }
+    fn from(UserRecord { id, name, password_hash, email, display_name, roles, created_at, .. }: UserRecord) -> Self {
+        User {
+            id,
+            name,
+            roles,
+            email,
+            display_name,
+            has_password: password_hash.is_some(),
+            created_at: clock::rfc3339(created_at),
+        }
     }
 }
 
@@ -49,6 +58,10 @@ struct UserFields {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     email: Option<Option<String>>,
+    /// Shown beside the user's name, as in chat.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    display_name: Option<Option<String>>,
 }
 
 pub(super) fn record(context: &Context, name: &str) -> Result<UserRecord, Refusal> {
@@ -87,7 +100,7 @@ async fn get_user(
 
 /// Create or change a user
 ///
-/// Users who logged in with their password may change it and their email address.
+/// Users who logged in with their password may change it, their email address and their display name.
 #[utoipa::path(put, path = "/api/v1/users/{name}", tag = "users", request_body = UserFields,
     params(
         ("name" = String, Path),
@@ -114,6 +127,7 @@ async fn put_user(
     let change = UserChange {
         password_hash,
         email: fields.email,
+        display_name: fields.display_name,
         roles: fields.roles,
         must_be_new: headers.contains_key(header::IF_NONE_MATCH),
         must_exist: headers.contains_key(header::IF_MATCH) || !is_admin,

@@ -31,7 +31,7 @@ macro_rules! migrations {
         )),+]
     };
 }
-const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt", "0003_queue"];
+const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat"];
 
 /// Where the data is.
 #[derive(Clone)]

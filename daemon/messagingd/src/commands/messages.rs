@@ -68,24 +68,12 @@ impl Subscribe {
         let filters = Vec::from_iter(self.filters.iter().map(|filter| ("filter", filter)));
         let request =
             api.request(Method::GET, &["subscribe"])?.query(&filters).query(&[("retained", !self.no_retained)]);
-        let mut response = api.send(request).await?;
-        let (mut input, mut left) = (Vec::new(), self.count.map_or(u64::MAX, u64::from));
-        let is_terminal = std::io::stdout().is_terminal();
-        while left > 0 {
-            let chunk = response.chunk().await.ok().flatten().context("the daemon closed the stream")?;
-            input.extend_from_slice(&chunk);
-            let Some(last_break) = chunk.iter().rposition(|&byte| byte == b'\n') else { continue };
-            let lines = Vec::from_iter(input.drain(..input.len() - chunk.len() + last_break));
-            let mut text = Vec::new();
-            let data = lines.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data: "));
-            let printed = data.take(left.try_into().unwrap_or(usize::MAX)).try_for_each(|data| {
-                left -= u64::from(self.print(data, is_terminal, &mut text)?);
-                anyhow::Ok(())
-            });
-            output::write(&text)?;
-            printed?;
-        }
-        Ok(())
+        let (mut left, is_terminal) = (self.count.map_or(u64::MAX, u64::from), std::io::stdout().is_terminal());
+        let printed = api.follow(request, |data, text| {
+            left -= u64::from(self.print(data, is_terminal, text)?);
+            Ok(left > 0)
+        });
+        printed.await
     }
 
     /// Returns whether the event was a message.

@@ -1,8 +1,15 @@
 //! The commands other than `serve`. All but `check` use the HTTP API.
 
+pub mod chat;
 pub mod messages;
 pub mod mqtt;
 pub mod queue;
 pub mod status;
 pub mod tokens;
 pub mod users;
+
+/// `90`, `1.5` or `5m`.
+fn seconds(text: &str) -> Result<f64, humantime::DurationError> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.map_or_else(|| humantime::parse_duration(&text.to_lowercase()).map(|duration| duration.as_secs_f64()), Ok)
+}

@@ -1,7 +1,8 @@
 //! `queue`.
 
 use super::messages::payload;
-use crate::api::Api;
+use super::seconds;
+use crate::api::{Api, without_nulls};
 use crate::output::{self, Format};
 use anyhow::Context;
 use base64::Engine;
@@ -97,17 +98,6 @@ pub enum Command {
         #[arg(long)]
         revoke: bool,
     },
-}
-
-/// `90`, `1.5` or `5m`.
-fn seconds(text: &str) -> Result<f64, humantime::DurationError> {
-    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-    number.map_or_else(|| humantime::parse_duration(&text.to_lowercase()).map(|duration| duration.as_secs_f64()), Ok)
-}
-
-fn without_nulls(mut fields: Value) -> Value {
-    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    fields
 }
 
 fn jobs_or_dead(dead: bool) -> &'static str {

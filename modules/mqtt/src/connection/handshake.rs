@@ -186,7 +186,9 @@ fn login_fault(error: LoginError) -> Fault {
     let reason = match error {
         LoginError::Required => Reason::NOT_AUTHORIZED,
         LoginError::Throttled => Reason::CONNECTION_RATE_EXCEEDED,
-        LoginError::UnknownUser | LoginError::Wrong | LoginError::OthersToken => Reason::BAD_USER_NAME_OR_PASSWORD,
+        LoginError::UnknownUser | LoginError::Wrong | LoginError::OthersToken | LoginError::Jwt(_) => {
+            Reason::BAD_USER_NAME_OR_PASSWORD
+        }
     };
     Fault::new(reason, error.for_client())
 }

@@ -8,6 +8,7 @@ mod views;
 
 use crate::QueueService;
 use axum::extract::State;
+use messaging_core::http::wait_time;
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -28,10 +29,4 @@ fn check_batch(name: &str, count: usize) -> Result<usize, messaging_core::Refusa
         1..=MAX_BATCH => Ok(count),
         _ => Err(messaging_core::Refusal::invalid(format!("{name} must be from 1 to {MAX_BATCH}, not {count}"))),
     }
-}
-
-/// The seconds of a `wait` field.
-fn wait_time(seconds: Option<f64>) -> Result<std::time::Duration, messaging_core::Refusal> {
-    let time = crate::settings::milliseconds("wait", seconds.unwrap_or_default(), 0, 300_000)?;
-    Ok(std::time::Duration::from_millis(time.unsigned_abs()))
 }

@@ -8,6 +8,7 @@ pub type Result<T> = std::result::Result<T, SqsError>;
 
 /// Spelled as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "they are sent as they are spelled")]
 pub enum Name {
     AccessDeniedException,
     BatchEntryIdsNotDistinct,
