@@ -104,7 +104,7 @@ def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
 
 def peer_config(name: str, folder: Path, port: int, low_latency: bool) -> str:
     text = (BENCH / "peers" / f"{name}.conf").read_text().replace("@DIR@", str(folder)).replace("@PORT@", str(port))
-    config = folder / "peer.conf"
+    config = folder / f"{name}.conf"
     config.write_text(text.replace("set_tcp_nodelay false", "set_tcp_nodelay true") if low_latency else text)
     return str(config)
 

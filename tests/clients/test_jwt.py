@@ -61,6 +61,16 @@ def test_a_jwt_creates_its_user_and_works_in_every_protocol(start):
     assert call(daemon, token, "users/ann/tokens", "POST")["status"] == 403
 
 
+def test_each_request_has_the_roles_of_its_own_jwt_and_a_poll_ends_with_it(start):
+    daemon = start(CONFIG)
+    daemon.cli("chat", "create", "r")
+    low, high = sign(roles=[]), sign(roles=["member"])
+    statuses = [call(daemon, token, "chat/rooms/r").get("status") for token in [low, high, low, high]]
+    assert statuses == [403, None, 403, None]
+    problem = call(daemon, sign(exp=int(time.time()) + 2), "chat/rooms/r/poll?wait=300")
+    assert problem["status"] == 401 and "expired" in problem["detail"]
+
+
 def test_a_bad_jwt_is_refused_with_its_cause_and_changes_nothing(start):
     daemon = start(CONFIG)
     daemon.cli("user", "add", "bob", "--role", "member", "--password-stdin", stdin="a password")

@@ -26,9 +26,8 @@ def nginx(folder, upstream):
         port = probe.getsockname()[1]
     paths = "".join(f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     server = f"listen 127.0.0.1:{port}; location / {{ proxy_pass http://127.0.0.1:{upstream}; }}"
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {paths} server {{ {server} }} }}"
-    )
+    http = f"http {{ access_log off; {paths} server {{ {server} }} }}"
+    (folder / "nginx.conf").write_text(f"daemon off; master_process off; pid nginx.pid; events {{}} {http}")
     with subprocess.Popen(["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"]) as process:
         try:
             eventually(lambda: is_listening(port))

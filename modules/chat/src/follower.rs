@@ -96,7 +96,7 @@ impl Follower {
             }
             let (db, record) = (&mut self.chat.context.store.read().await?, self.room.record.load_full());
             let range = (self.place.position.max(record.gone_through()), last);
-            let events = sql::events(db, &self.chat.context.auth, record.id, range, limit).await?;
+            let mut events = sql::events(db, &self.chat.context.auth, record.id, range, limit).await?;
             // After the rows, so that none can have expired unnoticed in between.
             let arrived = self.room.live.lock().arrival_of(self.who.user.id);
             let hidden = history::hidden_through(db, &self.room, arrived).await?;
@@ -105,6 +105,7 @@ impl Follower {
                 return Ok(gap(hidden));
             }
             self.place.position = events.get(limit - 1).and_then(|event| event.position).unwrap_or(last);
+            events.retain(|event| event.kind != Kind::Edit || event.id > Some(hidden));
             if !events.is_empty() {
                 return Ok(events.into_iter().map(Arc::new).collect());
             }

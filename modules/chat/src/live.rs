@@ -81,11 +81,11 @@ impl Live {
 
     pub fn handle_event(&mut self, event: Arc<Event>) {
         let is_taken_back = |old: &Event| match event.kind {
-            Kind::Remove => old.id == event.id,
+            Kind::Edit | Kind::Remove => old.id == event.id,
             Kind::Erase => old.user_id == event.user_id,
             kind => kind == Kind::Clear || kind == Kind::Deleted,
         };
-        if !event.has_text() && event.position.is_some() {
+        if event.kind != Kind::Message && event.position.is_some() {
             // Whoever has not had them finds the chain broken, and reads from disk.
             self.recent.retain(|old| !(old.event.has_text() && is_taken_back(&old.event)));
             self.recent_bytes = self.recent.iter().map(|old| old.event.json.len()).sum();
@@ -124,13 +124,7 @@ impl Live {
         if session.len() > MAX_SESSION_BYTES {
             return Err(Refusal::invalid(format!("`session` is over {MAX_SESSION_BYTES} bytes")));
         }
-        let visitor = self.visitors.entry(who.user.id).or_insert_with(|| Visitor {
-            who: Principal::standing(who.user.clone(), &who.client),
-            arrived: self.last,
-            sessions: HashMap::default(),
-            is_present: false,
-            typed_at: 0,
-        });
+        let visitor = self.visitor(who);
         if visitor.sessions.len() >= MAX_SESSIONS && !visitor.sessions.contains_key(session) {
             let cause = format!("a user has at most {MAX_SESSIONS} sessions in a room; use one `session` for each tab");
             return Err(Refusal::new(RefusalKind::Full, cause));
@@ -142,6 +136,16 @@ impl Live {
             self.announce(Kind::Join, who, now);
         }
         Ok(place)
+    }
+
+    fn visitor(&mut self, who: &Principal) -> &mut Visitor {
+        self.visitors.entry(who.user.id).or_insert_with(|| Visitor {
+            who: Principal::standing(who.user.clone(), &who.client),
+            arrived: self.last,
+            sessions: HashMap::default(),
+            is_present: false,
+            typed_at: 0,
+        })
     }
 
     fn session(&mut self, user_id: i64, name: &str) -> Option<&mut Session> {
@@ -158,9 +162,26 @@ impl Live {
         self.session(user_id, session).into_iter().for_each(|session| session.place = Some(place));
     }
 
-    /// The session stops counting as present at the next sweep, and keeps its position.
+    /// The session lapses as soon as nothing holds it, and keeps its position.
     pub fn leave(&mut self, user_id: i64, session: &str) {
         self.session(user_id, session).into_iter().for_each(|session| session.has_left = true);
+    }
+
+    /// The polling sessions' users, names and positions.
+    pub fn polls(&self) -> Vec<(Principal, String, i64)> {
+        let sessions = self.visitors.values().flat_map(|visitor| visitor.sessions.iter().map(move |it| (visitor, it)));
+        sessions
+            .filter_map(|(visitor, (name, session))| Some((visitor.who.clone(), name.clone(), session.place?.position)))
+            .collect()
+    }
+
+    /// Takes over the [`Live::polls`] of a deleted room of the same name, so that they learn of the gap.
+    pub fn inherit(&mut self, polls: Vec<(Principal, String, i64)>, now: Millis) {
+        for (who, name, position) in polls {
+            let session =
+                Session { place: Some(Place { position, serial: 0 }), heartbeat: now, holds: 0, has_left: true };
+            self.visitor(&who).sessions.insert(name, session);
+        }
     }
 
     pub fn arrival_of(&self, user_id: i64) -> Option<i64> {
@@ -185,7 +206,10 @@ impl Live {
             let may_stay = may_read(&visitor.who);
             visitor.sessions.retain(|_, session| may_stay && is_within(session, SESSION_LIFETIME.max(lapse)));
             if visitor.is_present
-                && !visitor.sessions.values().any(|session| !session.has_left && is_within(session, lapse))
+                && !visitor
+                    .sessions
+                    .values()
+                    .any(|session| is_within(session, if session.has_left { 0 } else { lapse }))
             {
                 visitor.is_present = false;
                 left.push(visitor.who.clone());

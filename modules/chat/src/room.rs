@@ -12,7 +12,13 @@ use messaging_core::clock::Millis;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use tokio::sync::watch;
+
+/// From this many followers on, a room gathers events for a microsecond for each, before it wakes them.
+const CROWD: u64 = 500;
+const MAX_GATHERING: Duration = Duration::from_millis(20);
 
 /// By user id: whether they moderate.
 pub type Members = BTreeMap<i64, bool>;
@@ -99,11 +105,33 @@ pub struct Room {
     pub live: Mutex<Live>,
     /// Fires after any change to the other two that a follower has to see.
     pub changed: watch::Sender<()>,
+    is_gathering: AtomicBool,
 }
 
 impl Room {
     pub fn new(record: Arc<Record>, last: i64) -> Self {
-        Room { record: record.into(), live: Mutex::new(Live::new(last)), changed: watch::Sender::new(()) }
+        Room {
+            record: record.into(),
+            live: Mutex::new(Live::new(last)),
+            changed: watch::Sender::new(()),
+            is_gathering: false.into(),
+        }
+    }
+
+    /// Writing to a socket takes several times that microsecond, whether it carries one event or ten. So a crowd gets
+    /// a lone event a little later, and a busy room costs a fraction of the writes.
+    pub fn wake_followers(self: &Arc<Self>) {
+        let followers = self.changed.receiver_count() as u64;
+        if followers < CROWD {
+            self.changed.send_replace(());
+        } else if !self.is_gathering.swap(true, Ordering::AcqRel) {
+            let room = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_micros(followers).min(MAX_GATHERING)).await;
+                room.is_gathering.swap(false, Ordering::AcqRel);
+                room.changed.send_replace(());
+            });
+        }
     }
 
     pub fn record(&self) -> Guard<Arc<Record>> {

@@ -52,23 +52,29 @@ impl Chat {
     /// A deleted room is found too, by those who had a session in it.
     pub(crate) fn room_to_follow(&self, who: &Principal, name: &str) -> Result<Arc<Room>, Refusal> {
         let was_in = |room: &Arc<Room>| room.live.lock().arrival_of(who.user.id).is_some();
-        let lookup = || self.rooms.read().get(name).cloned().filter(|room| !room.record().is_deleted || was_in(room));
+        let known = self.rooms.read().get(name).cloned();
+        let lookup = || known.filter(|room| !room.record().is_deleted || was_in(room));
         room::find(who, Action::Subscribe, name, lookup, |room| room.record.load_full())
     }
 
     /// Shows a room as it was committed, with its latest position if that is news.
     pub(crate) fn show(&self, record: Arc<Record>, last: i64) {
-        let room = {
-            let mut rooms = self.rooms.write();
-            let same = rooms.get(&record.name).filter(|room| room.record().id == record.id).cloned();
-            let room = same.unwrap_or_else(|| Arc::new(Room::new(record.clone(), last)));
-            rooms.insert(record.name.clone(), room.clone());
-            room
+        let known = self.rooms.read().get(&record.name).cloned();
+        let (room, polls) = match known {
+            Some(room) if room.record().id == record.id => (room, Vec::new()),
+            deleted => {
+                let polls = deleted.map(|room| room.live.lock().polls()).unwrap_or_default();
+                (Arc::new(Room::new(record.clone(), last)), polls)
+            }
         };
-        room.record.store(record);
-        self.change_live(&room, |live| live.last = live.last.max(last));
+        room.record.store(record.clone());
+        self.change_live(&room, |live| {
+            live.last = live.last.max(last);
+            live.inherit(polls, clock::now());
+        });
+        self.rooms.write().insert(record.name.clone(), room.clone());
         self.sweep_room(&room);
-        room.changed.send_replace(());
+        room.wake_followers();
     }
 
     /// The room stays known until its sessions have ended, so that their next polls hear of this.
@@ -82,7 +88,7 @@ impl Chat {
             room.record.store(Arc::new(Record { is_deleted: true, ..record.clone() }));
             live.handle_event(Arc::new(event));
         }
-        room.changed.send_replace(());
+        room.wake_followers();
         self.sweep_room(&room);
     }
 
@@ -102,7 +108,7 @@ impl Chat {
             (outcome, std::mem::take(&mut live.unpublished))
         };
         for event in events {
-            room.changed.send_replace(());
+            room.wake_followers();
             self.context.bus.deliver(None, Message::new(&room.record().topic, event.json.as_bytes(), Qos::AtMostOnce));
         }
         outcome

@@ -1,10 +1,10 @@
 //! The users in memory, as last committed.
 
+use super::jwt::Claims;
 use super::principal::{ANONYMOUS_ID, Credential, Principal, User};
 use super::roles::{ANONYMOUS, Rights, Roles};
 use super::secrets::Digest;
 use super::sql::UserRecord;
-use crate::clock::Millis;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -29,8 +29,8 @@ pub(super) struct Directory {
     pub accounts: BTreeMap<String, Account>,
     pub by_id: HashMap<i64, Arc<User>>,
     pub tokens: HashMap<Digest, (Arc<User>, Arc<Credential>)>,
-    /// The JWTs that are in use, each with the time it expires.
-    pub jwts: HashMap<Digest, (Principal, Millis)>,
+    /// The JWTs that are in use.
+    pub jwts: HashMap<Digest, (Principal, Arc<Claims>)>,
     /// Users with the same roles share their rights.
     rights: HashMap<Vec<String>, Arc<Rights>>,
 }

@@ -23,8 +23,8 @@ const DEFAULT_ROLE: &str = "member";
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 const NOT_FOR_JWT: &str = "a JWT cannot sign in as a user who has a password or the role `admin`";
 
-#[derive(Deserialize)]
-struct Claims {
+#[derive(Clone, Deserialize)]
+pub(super) struct Claims {
     sub: String,
     exp: f64,
     roles: Option<Vec<String>>,
@@ -62,6 +62,7 @@ impl Verifier {
         let decoded = jsonwebtoken::decode::<Claims>(token, &self.key, &self.validation);
         let claims = decoded.map(|data| data.claims).map_err(|error| match error.kind() {
             ErrorKind::ExpiredSignature => "the JWT has expired",
+            ErrorKind::MissingRequiredClaim(_) => "the JWT needs `exp`, and `iss` and `aud` if they are configured",
             ErrorKind::ImmatureSignature => "the JWT is not valid yet",
             ErrorKind::InvalidIssuer | ErrorKind::InvalidAudience => {
                 "the JWT's `iss` or `aud` is not the configured one"
@@ -69,7 +70,7 @@ impl Verifier {
             ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => {
                 "the JWT is not signed with the configured key"
             }
-            _ => "the JWT is malformed: it needs `sub` as a string, `exp`, and `iss` and `aud` if they are configured",
+            _ => "the JWT is malformed: `sub`, `name` and `email` are strings, `exp` a number and `roles` a list",
         })?;
         match claims.roles.iter().flatten().all(|role| self.roles.contains(role)) {
             _ if claims.expires_at() <= clock::now() => Err("the JWT has expired"),
@@ -125,24 +126,30 @@ impl Auth {
     pub(super) async fn login_with_jwt(&self, logins: &JwtLogins, token: &[u8]) -> Result<Principal, LoginError> {
         let digest = secrets::token_digest(token);
         let known = self.0.directory.read().jwts.get(&digest).cloned();
-        if let Some((principal, _)) = known.filter(|(principal, end)| principal.is_valid() && clock::now() < *end) {
+        let (principal, claims) =
+            match known.filter(|(login, claims)| login.is_valid() && clock::now() < claims.expires_at()) {
+                Some((principal, claims)) => (Some(principal), claims),
+                None => (None, Arc::new(logins.verifier.verify(token).map_err(LoginError::Jwt)?)),
+            };
+        // Also for a known one: it must not act with the roles that another of its user's has claimed since.
+        if claims.change_to(self.record(&claims.sub).as_ref(), &logins.verifier.roles).is_some() {
+            take_over(logins, claims.clone()).await?;
+        }
+        if let Some(principal) = principal {
             return Ok(principal);
         }
-        let claims = logins.verifier.verify(token).map_err(LoginError::Jwt)?;
-        let (name, expires_at) = (claims.sub.clone(), claims.expires_at());
-        if claims.change_to(self.record(&name).as_ref(), &logins.verifier.roles).is_some() {
-            take_over(logins, claims).await?;
-        }
         let mut directory = self.0.directory.write();
-        let account = directory.accounts.get(&name).filter(|account| account.record.is_open_to_jwt());
+        let account = directory.accounts.get(&claims.sub).filter(|account| account.record.is_open_to_jwt());
         let user = account.ok_or(LoginError::Jwt(NOT_FOR_JWT))?.user.clone();
         if let Some((principal, _)) = directory.jwts.get(&digest).filter(|(principal, _)| principal.is_valid()) {
             return Ok(principal.clone());
         }
         let credential = Arc::<Credential>::default();
         let principal = Principal { user, client: "".into(), credential: Some(credential.clone()) };
-        directory.jwts.insert(digest, (principal.clone(), expires_at));
-        tokio::spawn(self.clone().end_jwt(digest, credential, expires_at));
+        tokio::spawn(self.clone().end_jwt(digest, credential, claims.expires_at()));
+        // Its name and email address are set once, or an old and a new JWT would take turns at it.
+        let claims = Claims { name: None, email: None, ..Claims::clone(&claims) };
+        directory.jwts.insert(digest, (principal.clone(), Arc::new(claims)));
         Ok(principal)
     }
 
@@ -168,7 +175,7 @@ impl Auth {
 }
 
 /// Creates or changes the user as the claims say.
-async fn take_over(logins: &JwtLogins, claims: Claims) -> Result<(), LoginError> {
+async fn take_over(logins: &JwtLogins, claims: Arc<Claims>) -> Result<(), LoginError> {
     let claimable = logins.verifier.roles.clone();
     let changed = logins.store.write_with(|accounts: &mut Accounts, unit| {
         Box::pin(async move {

@@ -29,6 +29,8 @@ use std::sync::Arc;
 use throttle::{Throttle, Verdict};
 use tokio::sync::watch;
 
+const ENDED: &str = "the login was revoked, or has expired";
+
 /// Why a login failed. The text is for the log; a client learns less, from [`LoginError::for_client`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoginError {
@@ -42,6 +44,8 @@ pub enum LoginError {
     OthersToken,
     #[error("too many failed logins for this user from this address")]
     Throttled,
+    #[error("{ENDED}")]
+    Ended,
     #[error("{0}")]
     Jwt(&'static str),
 }
@@ -51,6 +55,7 @@ impl LoginError {
         match self {
             LoginError::Required => "a login is required: a user name with a password, or a token",
             LoginError::Throttled => "too many failed logins; check the password, and try again in a moment",
+            LoginError::Ended => ENDED,
             LoginError::Jwt(cause) => cause,
             _ => "the user name, password or token is wrong",
         }

@@ -45,6 +45,15 @@ impl Caller {
         }
     }
 
+    /// Resolves once the caller's login no longer holds.
+    pub async fn logged_out(&self, context: &Context) {
+        let mut changes = context.auth.changes();
+        while context.auth.still_admits(&self.principal, &self.peer) {
+            // The context holds the sender.
+            let _ = changes.changed().await;
+        }
+    }
+
     /// The request's `Idempotency-Key`, tied to its URL and this body.
     pub fn idempotency_key(&self, body: &[u8]) -> Option<IdempotencyKey> {
         let (key, uri) = self.idempotency.as_ref()?;

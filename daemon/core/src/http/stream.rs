@@ -2,6 +2,7 @@
 
 use super::{Caller, Problem};
 use crate::Context;
+use crate::auth::LoginError;
 use async_trait::async_trait;
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
@@ -63,14 +64,9 @@ pub fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, Problem> {
 /// Streams until the source ends, the caller's login is revoked or the daemon stops.
 pub fn respond(context: Arc<Context>, caller: Caller, source: impl Source) -> Response {
     let batches = stream::unfold(source, async |mut source| Some((source.next().await, source)));
-    let mut changes = context.auth.changes();
     let ended = async move {
-        while context.auth.still_admits(&caller.principal, &caller.peer) {
-            if context.stopping.run_until_cancelled(changes.changed()).await.is_none() {
-                return Err("the daemon is stopping".to_owned());
-            }
-        }
-        Err("the login was revoked".to_owned())
+        let is_logged_out = context.stopping.run_until_cancelled(caller.logged_out(&context)).await.is_some();
+        Err(if is_logged_out { LoginError::Ended.to_string() } else { "the daemon is stopping".to_owned() })
     };
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),

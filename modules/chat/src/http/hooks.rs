@@ -128,6 +128,11 @@ fn gather(value: &Value, lines: &mut Vec<String>) {
         Value::String(text) if !text.trim().is_empty() => lines.push(text.clone()),
         Value::Number(number) => lines.push(number.to_string()),
         Value::Array(parts) => parts.iter().for_each(|part| gather(part, lines)),
+        // Its elements are the pieces of one line.
+        Value::Object(_) if value["type"] == "rich_text_section" => {
+            let pieces = value["elements"].as_array().into_iter().flatten();
+            lines.push(pieces.filter_map(|piece| piece["text"].as_str().or(piece["url"].as_str())).collect());
+        }
         Value::Object(_) => {
             for key in ["pretext", "title", "title_link", "text", "value", "fields", "elements", "blocks", "footer"] {
                 gather(&value[key], lines);

@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use jiff::tz::TimeZone;
-use messaging_core::auth::Action;
+use messaging_core::auth::{Action, LoginError};
 use messaging_core::clock;
 use messaging_core::http::stream::{self, Events, Source};
 use messaging_core::http::{Caller, List, Path, Problem, Query, wait_time};
@@ -76,14 +76,18 @@ async fn poll_room(
 ) -> Result<Response, Problem> {
     let (wait, zone) = (wait_time(wait)?, zone.get()?);
     let mut follower =
-        Follower::new(&chat, caller.principal, &name, session, after.map_or(Start::LastPoll, Start::After))?;
+        Follower::new(&chat, caller.principal.clone(), &name, session, after.map_or(Start::LastPoll, Start::After))?;
     // A first poll that is cut off must not start at a later present next time.
     follower.remember();
     let mut events = follower.read(EVENTS_PER_POLL).await?;
     if events.is_empty() && !wait.is_zero() {
-        let later =
-            chat.context.stopping.run_until_cancelled(tokio::time::timeout(wait, follower.next(EVENTS_PER_POLL)));
-        events = later.await.and_then(Result::ok).transpose()?.unwrap_or_default();
+        tokio::select! {
+            biased;
+            () = caller.logged_out(&chat.context) => return Err(LoginError::Ended.into()),
+            later = follower.next(EVENTS_PER_POLL) => events = later?,
+            () = tokio::time::sleep(wait) => (),
+            () = chat.context.stopping.cancelled() => (),
+        }
     }
     // Those from memory, from disk and a gap come in separate reads.
     while (1..EVENTS_PER_POLL).contains(&events.len())

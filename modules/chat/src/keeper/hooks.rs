@@ -1,4 +1,4 @@
-//! Incoming webhooks. Each posts in one room as the moderator who made it, for as long as they may.
+//! Incoming webhooks. Each posts in one room as the moderator who made it, for as long as they are one.
 
 use super::{Draft, Rooms, sql};
 use messaging_core::auth::{self, Action, Principal};
@@ -49,6 +49,8 @@ impl Rooms {
         let (room, user, name) =
             sql::find_hook(&mut unit.db, digest(&[secret.as_bytes()])).await?.ok_or_else(missing)?;
         let who = Principal::standing(self.chat.context.auth.user_by_id(user).ok_or_else(missing)?, "");
+        self.open(&who, Action::Manage, &room)
+            .map_err(|_| Refusal::forbidden("the webhook's creator no longer moderates its room"))?;
         self.post(unit, Some(&who), &room, Draft { text, hook: Some(name), ..Draft::default() }).await.map(drop)
     }
 }

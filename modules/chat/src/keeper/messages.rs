@@ -117,8 +117,6 @@ impl Rooms {
                 return Err(Refusal::new(RefusalKind::TooLarge, cause));
             }
         }
-        let is_invisible =
-            |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
         if draft.text.chars().all(is_invisible) || draft.text.contains('\0') {
             return Err(Refusal::invalid("the text must not be blank, nor contain a NUL character"));
         }
@@ -173,4 +171,9 @@ impl Rooms {
         });
         users.take(MAX_MENTIONS).map(|user| (user.id, user)).collect()
     }
+}
+
+fn is_invisible(c: char) -> bool {
+    let is_filler = matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{feff}');
+    c.is_whitespace() || c.is_control() || is_filler
 }

@@ -65,7 +65,7 @@ impl Rooms {
         unit.after_commit(move || {
             let Some(room) = chat.rooms.read().get(&name).cloned() else { return };
             room.live.lock().handle_event(Arc::new(event));
-            room.changed.send_replace(());
+            room.wake_followers();
         });
     }
 

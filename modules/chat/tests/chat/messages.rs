@@ -32,6 +32,7 @@ async fn removed_text_is_gone_from_history_search_and_every_replay() {
     let (daemon, admin) = start("").await;
     let (ann, bob) = (admin.new_user("ann").await, admin.new_user("bob").await);
     bob.poll("session=behind").await;
+    bob.poll("session=late").await;
     daemon.mqtt("s").stored().subscribed("$chat/r", 1).await.disconnect().await;
     let path = format!("/messages/{}", ann.post("secret one").await);
     ann.post("kept").await;
@@ -40,6 +41,7 @@ async fn removed_text_is_gone_from_history_search_and_every_replay() {
     assert!(ann.call("PATCH", &path, json!({"text": "secret two"})).await.ok()["edited_at"].is_string());
     assert_eq!((bob.history("q=one").await.len(), bob.history("q=two").await), (0, vec!["secret two".into()]));
     assert_eq!(bob.poll("after=0").await, ["secret two", "kept", "edit secret two"]);
+    assert_eq!(bob.poll("session=late").await, ["secret two", "kept", "edit secret two"]);
     ann.call("DELETE", &path, ()).await.ok();
 
     assert_eq!((bob.history("").await, bob.history("q=secret").await), (vec!["kept".into()], vec![]));
@@ -139,7 +141,7 @@ async fn blank_long_and_hasty_posts_are_refused_in_every_protocol() {
     let ann = admin.new_user("ann").await;
     let mut device = daemon.mqtt("d").token(&ann.token).connect().await;
     for (text, status, cause) in
-        [(" \n\u{200b}", 400, "blank"), ("a\0", 400, "NUL"), (&"x".repeat(101), 413, "max_text_size")]
+        [(" \n\u{200b}\u{2060}", 400, "blank"), ("a\0", 400, "NUL"), (&"x".repeat(101), 413, "max_text_size")]
     {
         ann.try_post(text).await.refused(status, cause);
         assert!(device.try_publish(message("$chat/r", text, 1)).await >= 0x80);

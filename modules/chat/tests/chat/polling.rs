@@ -56,7 +56,10 @@ async fn sessions_hear_of_their_rooms_deletion_and_of_a_new_room_as_a_gap() {
     let (mut stream, ann) = (room.stream("").await, room.new_user("ann").await);
     let mut wildcard = daemon.mqtt("w").subscribed("$chat/#", 1).await;
     let cursor = ann.get("/poll").await["cursor"].clone();
+    ann.poll("session=late").await;
+    daemon.mqtt("s").stored().subscribed("$chat/r", 1).await.disconnect().await;
     room.call("DELETE", "", ()).await.ok();
+    let mut resumed = daemon.mqtt("s").stored().connect().await;
     assert_eq!((ann.poll("").await, stream.summaries(1).await), (vec!["deleted".into()], vec!["deleted".into()]));
     assert_eq!(crate::summaries(&mut wildcard, 1).await, ["deleted"]);
     assert_eq!(stream.next().await.unwrap().0, "error");
@@ -65,6 +68,8 @@ async fn sessions_hear_of_their_rooms_deletion_and_of_a_new_room_as_a_gap() {
     }
     room.put(json!({})).await.post("new").await;
     assert_eq!(ann.poll(&format!("after={cursor}")).await, ["gap", "new"]);
+    assert_eq!(ann.poll("session=late").await, ["gap", "new"]);
+    assert_eq!(crate::summaries(&mut resumed, 2).await, ["gap", "new"]);
     assert_eq!(ann.poll("after=999999").await, ["gap", "new"]);
 }
 
@@ -77,6 +82,7 @@ async fn two_sessions_are_one_entry_with_one_join_and_one_leave_after_the_last()
     assert_eq!(admin.get("/presence").await["items"], both);
     drop(first);
     ann.call("DELETE", "/presence?session=1", ()).await.ok();
+    ann.call("DELETE", "/presence?session=2", ()).await.ok();
     // Longer than a session's lapse, which the open stream outlasts.
     assert_eq!(admin.get("/poll?wait=0.3").await["present"], both);
     for _ in 0..2 {

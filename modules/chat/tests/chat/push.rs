@@ -78,15 +78,21 @@ async fn a_slack_webhook_posts_as_its_creator_until_it_is_deleted() {
         "payload=%7B%22text%22%3A%22a+form%22%7D",
         r#"{"attachments": [{"title": "Down", "fields": [{"title": "Host", "value": "db"}]}, {"fallback": "See"}]}"#,
         r#"{"text": "stand-in", "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": "a block"}}]}"#,
+        r#"{"blocks": [{"elements": [{"type": "rich_text_section", "elements": [{"text": "See "}, {"url": "u"}]}]}]}"#,
     ] {
         send(body).await.ok();
     }
     send("{}").await.refused(400, "blank");
-    assert_eq!(room.history("").await, ["a &payload=1 < b", "a form", "Down\nHost\ndb\nSee", "a block"]);
+    assert_eq!(room.history("").await, ["a &payload=1 < b", "a form", "Down\nHost\ndb\nSee", "a block", "See u"]);
     let first = &room.get("/messages").await["items"][0];
     assert_eq!(json!([first["user"], first["webhook"]]), json!(["admin", "ci"]));
     assert_eq!(room.get("/webhooks").await["items"], json!([{"id": hook["id"], "name": "ci"}]));
-    room.new_user("ann").await.call("POST", "/webhooks", ()).await.refused(403, "manage");
+    let ann = room.new_user("ann").await;
+    room.call("PUT", "/members/ann", json!({"moderator": true})).await.ok();
+    let url = ann.call("POST", "/webhooks", ()).await.ok()["url"].as_str().unwrap().replace("https://example.org", "");
+    room.call("DELETE", "/members/ann", ()).await.ok();
+    Answer::to(daemon.request("POST", &url).json(&json!({"text": "a"}))).await.refused(403, "no longer moderates");
+    ann.call("POST", "/webhooks", ()).await.refused(403, "manage");
     room.call("DELETE", &format!("/webhooks/{}", hook["id"]), ()).await.ok();
     send(r#"{"text": "a"}"#).await.refused(404, "webhook");
 }

@@ -87,3 +87,12 @@ async fn what_has_expired_stays_gone_when_the_retention_is_lifted() {
     assert_eq!(room.history("").await, ["new"]);
     assert_eq!(room.put(json!({"retention": null})).await.history("").await, ["new"]);
 }
+
+#[tokio::test]
+async fn an_edit_does_not_bring_a_hidden_message_into_a_replay() {
+    let (_daemon, room) = start("").await;
+    let hidden = room.put(json!({"history": {"last": 1}})).await.post("hidden").await;
+    room.post("shown").await;
+    room.call("PATCH", &format!("/messages/{hidden}"), json!({"text": "still hidden"})).await.ok();
+    assert_eq!(room.poll("after=0").await, ["gap", "shown"]);
+}

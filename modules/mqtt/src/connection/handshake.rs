@@ -184,7 +184,7 @@ async fn log_in(broker: &Broker, connect: &Connect<'_>, peer: &Peer) -> Result<P
 
 fn login_fault(error: LoginError) -> Fault {
     let reason = match error {
-        LoginError::Required => Reason::NOT_AUTHORIZED,
+        LoginError::Required | LoginError::Ended => Reason::NOT_AUTHORIZED,
         LoginError::Throttled => Reason::CONNECTION_RATE_EXCEEDED,
         LoginError::UnknownUser | LoginError::Wrong | LoginError::OthersToken | LoginError::Jwt(_) => {
             Reason::BAD_USER_NAME_OR_PASSWORD

@@ -183,15 +183,16 @@ pub async fn page(db: &mut Db, shelf: i64, after: i64, limit: usize) -> Result<(
     Ok((jobs, is_end))
 }
 
-pub async fn ready(db: &mut Db, shelf: i64, limit: usize) -> Result<Vec<Job>> {
+/// `likely_rows` is how many rows it may take, and becomes how many it took.
+pub async fn ready(db: &mut Db, shelf: i64, limit: usize, likely_rows: &mut usize) -> Result<Vec<Job>> {
     // Contents of up to a page come along, which saves a query.
     let sql = concat!(
         "SELECT ",
         columns!("coalesce(content, (SELECT c.content FROM queue_contents c WHERE c.id = j.id AND j.size <= 4096))"),
         " FROM queue_jobs j WHERE shelf = ? AND state = 0 AND position > ? ORDER BY position LIMIT ?"
     );
-    // How many rows hold `limit` jobs is not known, so a few are read first, and show how many more it may take.
-    let (mut runs, mut rows) = (Vec::<Run>::new(), limit.min(16));
+    // How many rows hold `limit` jobs is not known, so those read first show how many more it may take.
+    let (mut runs, mut rows) = (Vec::<Run>::new(), (*likely_rows).clamp(1, limit));
     while rows > 0 {
         let more = fetch(db, sql, values![shelf, runs.last().map_or(0, |run| run.head.position), rows]).await?;
         let is_end = more.len() < rows;
@@ -199,7 +200,11 @@ pub async fn ready(db: &mut Db, shelf: i64, limit: usize) -> Result<Vec<Job>> {
         let found: usize = runs.iter().map(Run::len).sum();
         rows = if is_end { 0 } else { (limit.saturating_sub(found) * runs.len()).div_ceil(found) };
     }
-    jobs_of(db, runs, 0, limit, READ_BYTES).await
+    let jobs = jobs_of(db, runs, 0, limit, READ_BYTES).await?;
+    if !jobs.is_empty() {
+        *likely_rows = jobs.chunk_by(|a, b| a.head.run.is_some() && a.head.run == b.head.run).count();
+    }
+    Ok(jobs)
 }
 
 pub async fn has_ready(db: &mut Db, shelf: i64) -> Result<bool> {

@@ -51,7 +51,7 @@ impl Queues {
                 break;
             }
             self.write_jobs_on(unit, shelf).await?;
-            jobs = sql::ready(&mut unit.db, shelf, max).await?;
+            jobs = sql::ready(&mut unit.db, shelf, max, &mut self.rows_per_take).await?;
             let expired = Vec::from_iter(jobs.extract_if(.., |job| job.is_expired(lifetime, now)).map(|job| job.head));
             self.remove(unit, shelf, &expired).await?;
             if expired.is_empty() || !jobs.is_empty() {

@@ -84,6 +84,8 @@ pub struct Queues {
     unwritten: Unwritten,
     /// Jobs that are leased now, by shelf and position, so that settling them needs no query. It may lack any.
     leased: HashMap<(i64, i64), Head>,
+    /// How many rows the last take read, as a guess for the next.
+    rows_per_take: usize,
     waiters: HashMap<Address, VecDeque<waiting::Waiter>>,
     /// When the first job of a shelf may reach its queue's lifetime.
     lifetime_checks: HashMap<i64, Millis>,
@@ -92,7 +94,7 @@ pub struct Queues {
 impl Queues {
     pub fn new(service: Arc<QueueService>) -> Self {
         let (by_shelf, shelves, unwritten, leased, waiters, lifetime_checks) = Default::default();
-        Queues { service, by_shelf, shelves, named: 0, unwritten, leased, waiters, lifetime_checks }
+        Queues { service, by_shelf, shelves, named: 0, rows_per_take: 1, unwritten, leased, waiters, lifetime_checks }
     }
 
     /// Counts a job into (`change` 1) or out of (-1) its state.
