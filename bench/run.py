@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,7 @@ PEERS = {
     "jobload": {"valkey-server": "valkey", "rabbitmq-server": "amqp", "beanstalkd": "beanstalk"},
     "chatload": {"ntfy": "ntfy"},
 }
-ALL_PEERS = [peer for peers in PEERS.values() for peer in peers]
+ALL_PEERS = tuple(peer for peers in PEERS.values() for peer in peers)
 
 
 @dataclass
@@ -34,19 +35,20 @@ class Scenario:
     peer_arguments: str | None = None
     generator: str = "mqttload"
     protocol: str = "mqtt"
-    has_peers: bool = True
+    # Peers that would take too long, or cannot do it, are left out.
+    peers: Sequence[str] = ALL_PEERS
 
     @property
     def label(self) -> str:
         return self.arguments if self.generator == "mqttload" else f"{self.protocol} {self.arguments}".strip()
 
 
-def jobs(protocol: str, arguments: str = "", has_peers: bool = True) -> Scenario:
-    return Scenario(arguments, "jobs_per_s", None, "jobload", protocol, has_peers)
+def jobs(protocol: str, arguments: str = "", peers: Sequence[str] = ALL_PEERS) -> Scenario:
+    return Scenario(arguments, "jobs_per_s", None, "jobload", protocol, peers)
 
 
 def chat(arguments: str, measures: str = "delivered_per_s") -> Scenario:
-    return Scenario(arguments, measures, None, "chatload", "http", arguments.startswith("fanout"))
+    return Scenario(arguments, measures, None, "chatload", "http", ALL_PEERS if arguments.startswith("fanout") else ())
 
 
 ROOM_MEASURES = "posts_per_s post_us poll_10_us history_50_us search_rare_us search_common_us"
@@ -65,11 +67,11 @@ SCENARIOS = {
     "idle": Scenario("idle", "bytes_per_connection"),
     "sessions": Scenario("offline --sessions 1000000 --backlog 0 --no-resume", "bytes_per_session", "offline"),
     "backlog": Scenario("offline", "rss_with_backlog_mib"),
-    "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib", has_peers=False),
+    "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib", peers=()),
     "jobs": jobs("http"),
-    "jobs-backlog": jobs("http", "--backlog 5000000", has_peers=False),
-    "jobs-mqtt": jobs("mqtt", has_peers=False),
-    "jobs-line": jobs("line", has_peers=False),
+    "jobs-backlog": jobs("http", "--backlog 5000000", peers=["valkey-server"]),
+    "jobs-mqtt": jobs("mqtt", peers=()),
+    "jobs-line": jobs("line", peers=()),
     "jobs-sqs": jobs("sqs", "--batch 10"),
     "jobs-single": jobs("http", "--batch 1 --connections 64"),
     "jobs-64k": jobs("http", "--size 65536 --batch 10"),
@@ -139,9 +141,9 @@ def print_table(setup: Setup, scenarios: list[Scenario], runs: int, v5: bool) ->
     all_passed = True
     for scenario in scenarios:
         ours = medians(OURS, scenario)
-        others = [medians(peer, scenario) for peer in peers if scenario.has_peers]
+        others = {peer: medians(peer, scenario) for peer in peers if peer in scenario.peers}
         for key in scenario.measures.split():
-            cells = [cell(ours.get(key), theirs.get(key)) for theirs in others] or [""] * len(peers)
+            cells = [cell(ours.get(key), others[peer].get(key)) if peer in others else "" for peer in peers]
             print_row([f"`{scenario.label}`", key, number(ours.get(key)), *cells])
         all_passed &= bool(ours)
     return all_passed

@@ -92,12 +92,12 @@ async fn taking_a_right_a_token_or_the_user_away_reaches_open_streams() {
     let id = &daemon.get("users/ana/tokens").await["items"][0]["id"];
     daemon.call("DELETE", &format!("tokens/{id}"), ()).await.ok();
     daemon.call("POST", "publish/b", "later").await.ok();
-    assert_eq!(streams[0].data().await["detail"], "the login was revoked");
+    assert_eq!(streams[0].data().await["detail"], "the login was revoked, or has expired");
     assert_eq!(streams[1].data().await["payload"], "later");
 
     let old_id = daemon.get("users/ana").await["id"].clone();
     daemon.call("DELETE", "users/ana", ()).await.ok();
-    assert_eq!(streams[1].data().await["detail"], "the login was revoked");
+    assert_eq!(streams[1].data().await["detail"], "the login was revoked, or has expired");
     assert_ne!(daemon.call("PUT", "users/ana", json!({})).await.ok()["id"], old_id);
     assert_eq!(login(&daemon, "ana", &second).await, 401);
 }
