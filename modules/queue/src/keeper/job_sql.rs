@@ -185,16 +185,19 @@ pub async fn page(db: &mut Db, shelf: i64, after: i64, limit: usize) -> Result<(
 
 /// `likely_rows` is how many rows it may take, and becomes how many it took.
 pub async fn ready(db: &mut Db, shelf: i64, limit: usize, likely_rows: &mut usize) -> Result<Vec<Job>> {
-    // Contents of up to a page come along, which saves a query.
+    // Contents of up to a page come along, which saves a query. Without the inner one, SQLite would walk the table
+    // past every job that is not ready.
     let sql = concat!(
         "SELECT ",
         columns!("coalesce(content, (SELECT c.content FROM queue_contents c WHERE c.id = j.id AND j.size <= 4096))"),
-        " FROM queue_jobs j WHERE shelf = ? AND state = 0 AND position > ? ORDER BY position LIMIT ?"
+        " FROM queue_jobs j WHERE shelf = ? AND position IN
+         (SELECT position FROM queue_jobs WHERE shelf = ? AND state = 0 AND position > ? ORDER BY position LIMIT ?)
+         ORDER BY position"
     );
     // How many rows hold `limit` jobs is not known, so those read first show how many more it may take.
     let (mut runs, mut rows) = (Vec::<Run>::new(), (*likely_rows).clamp(1, limit));
     while rows > 0 {
-        let more = fetch(db, sql, values![shelf, runs.last().map_or(0, |run| run.head.position), rows]).await?;
+        let more = fetch(db, sql, values![shelf, shelf, runs.last().map_or(0, |run| run.head.position), rows]).await?;
         let is_end = more.len() < rows;
         runs.extend(more);
         let found: usize = runs.iter().map(Run::len).sum();
@@ -224,9 +227,11 @@ pub async fn behind(db: &mut Db, shelf: i64, head: &Head, limit: usize, room: i6
 
 /// The grouped jobs that are leased under this lease.
 pub async fn grouped_under(db: &mut Db, shelf: i64, lease: i64) -> Result<Vec<Job>> {
-    let sql = select!("WHERE shelf = ? AND group_name IS NOT NULL AND state = 3 AND lease = ?");
-    let mut runs = fetch(db, sql, values![shelf, lease]).await?;
-    runs.sort_unstable_by_key(|run| run.head.position);
+    let sql = select!(
+        "WHERE shelf = ? AND lease = ? AND position IN
+         (SELECT position FROM queue_jobs WHERE shelf = ? AND group_name IS NOT NULL AND state = 3) ORDER BY position"
+    );
+    let runs = fetch(db, sql, values![shelf, lease, shelf]).await?;
     jobs_of(db, runs, 0, usize::MAX, i64::MAX).await
 }
 
