@@ -81,7 +81,7 @@ impl Follower {
             return Ok(gap(self.place.position));
         }
         loop {
-            let kept_from = self.room.record().settings.retention.map(|retention| clock::now() - retention);
+            let kept_from = self.room.record().settings.kept_from(clock::now());
             let (events, last) = {
                 let live = self.room.live.lock();
                 (live.poll_events(&mut self.place, limit, kept_from), live.last)
