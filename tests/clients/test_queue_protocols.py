@@ -116,6 +116,8 @@ class Sqs:
 
 
 class Line:
+    RECEIVERS = {"queues": "$queue/", "mailboxes": ""}
+
     def __init__(self, daemon):
         with socket.create_connection(("127.0.0.1", daemon.ports["queue.line"]), PATIENCE) as connection:
             self.stream = connection.makefile("rw", encoding="utf-8")
@@ -128,7 +130,7 @@ class Line:
         return value
 
     def send(self, kind, name, text):
-        self.call(*{"mailboxes": ("PUSH", text, name), "topics": ("ADD_POST", name, text, 5)}[kind])
+        self.call(*(("ADD_POST", name, text, 5) if kind == "topics" else ("PUSH", text, self.RECEIVERS[kind] + name)))
 
     def listen(self, kind, name):
         def read():
@@ -136,8 +138,8 @@ class Line:
             assert (verb, topic) == ("POST", name)
             return text
 
-        if kind == "mailboxes":
-            return lambda: self.call("POP", name)
+        if kind != "topics":
+            return lambda: self.call("POP", self.RECEIVERS[kind] + name)
         self.call("SUBSCRIBE", name)
         return read
 
@@ -169,7 +171,7 @@ def wait_until_empty(daemon, kind, name):
     eventually(lambda: Http(daemon).call(f"{kind}/{name}")["depth"] == 0)
 
 
-@pytest.mark.parametrize(("sender", "receiver"), itertools.permutations([Http, Mqtt, Sqs], 2))
+@pytest.mark.parametrize(("sender", "receiver"), itertools.permutations([Http, Mqtt, Sqs, Line], 2))
 def test_a_job_crosses_protocols(daemon, connect, sender, receiver):
     connect(sender).send("queues", "jobs", TEXT)
     assert connect(receiver).listen("queues", "jobs")() == TEXT

@@ -1,4 +1,4 @@
-//! The line protocol: mailboxes and posts from `nc`.
+//! The line protocol: mailboxes, posts and jobs from `nc`.
 
 mod parser;
 mod writes;

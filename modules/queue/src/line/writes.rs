@@ -52,6 +52,14 @@ pub async fn run(
     Ok(())
 }
 
+/// A user's name holds no slash, so it is never taken for `$queue/NAME`.
+fn receiver_address(receiver: &str) -> Result<Address, Refusal> {
+    match receiver.split_once('/') {
+        Some((prefix, name)) if prefix == Kind::Queue.prefix() => Address::new(Kind::Queue, name),
+        _ => Address::new(Kind::Mailbox, receiver),
+    }
+}
+
 fn is_write(request: &Request) -> bool {
     matches!(request, Request::Known(Verb::AddTopic | Verb::GetTopics | Verb::AddPost | Verb::Push | Verb::Pop, _))
 }
@@ -65,7 +73,7 @@ async fn answer(
 ) -> Result<(), Error> {
     let _ = match request {
         (Verb::Push, [text, receiver]) => {
-            let (address, mail) = (Address::new(Kind::Mailbox, receiver)?, Content::of_body(who, text.as_bytes()));
+            let (address, mail) = (receiver_address(receiver)?, Content::of_body(who, text.as_bytes()));
             writeln!(out, "OK {}", queues.send(unit, Some(who), &address, vec![mail.into()]).await?[0].id)
         }
         (Verb::AddPost, [topic, text, minutes]) => {
@@ -99,7 +107,7 @@ async fn pop(
     waiting: &mut VecDeque<Request>,
     out: &mut String,
 ) -> Result<(), Error> {
-    let (address, same) = (Address::new(Kind::Mailbox, &arguments[0])?, Request::Known(Verb::Pop, arguments));
+    let (address, same) = (receiver_address(&arguments[0])?, Request::Known(Verb::Pop, arguments));
     let repeats = waiting.iter().take(1000).take_while(|request| **request == same).count();
     let mail = queues.pop(unit, who, &address, 1 + repeats).await?;
     for job in &mail {

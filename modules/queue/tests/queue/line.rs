@@ -52,7 +52,7 @@ async fn a_bad_request_is_answered_in_its_place_and_only_an_unknown_verb_closes(
     let mut ann = Terminal::of_new_member(&daemon, "ann").await;
     ann.exchange("ADD_TOPIC\nt\nADD_POST\nt\nx\nsoon\n", &["OK", "ERR invalid *no number"]).await;
     ann.exchange("GET_POSTS\ntypo\nPUSH\nx\nnobody\n", &["ERR not_found *"; 2]).await;
-    ann.exchange("POP\nadmin\n", &["ERR forbidden *"]).await;
+    ann.exchange("POP\nadmin\nPOP\n$queue/q\nPUSH\nx\n$queue/q\n", &["ERR forbidden *"; 3]).await;
     ann.exchange(&format!("PUSH\n{}\nann\n", "x".repeat(9000)), &["ERR too_large *8192 bytes"]).await;
     ann.exchange("POP\nann\nGET_POSTS\nt\nHELLO\nGET_TOPICS\n", &["EMPTY", "OK 0", "ERR unknown_verb *", ""]).await;
 }
