@@ -22,8 +22,10 @@ PEERS = {
     "mqttload": {"flashmq": "mqtt", "mosquitto": "mqtt"},
     "jobload": {"valkey-server": "valkey", "rabbitmq-server": "amqp", "beanstalkd": "beanstalk"},
     "chatload": {"ntfy": "ntfy"},
+    "notifyload": {"ntfy": "ntfy"},
+    "mazeload": {"eventserver": "source"},
 }
-ALL_PEERS = tuple(peer for peers in PEERS.values() for peer in peers)
+ALL_PEERS = tuple(dict.fromkeys(peer for peers in PEERS.values() for peer in peers))
 
 
 @dataclass
@@ -37,10 +39,8 @@ class Scenario:
     protocol: str = "mqtt"
     # Peers that would take too long, or cannot do it, are left out.
     peers: Sequence[str] = ALL_PEERS
-
-    @property
-    def label(self) -> str:
-        return self.arguments if self.generator == "mqttload" else f"{self.protocol} {self.arguments}".strip()
+    # More of our configuration.
+    config: str = ""
 
 
 def jobs(protocol: str, arguments: str = "", peers: Sequence[str] = ALL_PEERS) -> Scenario:
@@ -51,6 +51,19 @@ def chat(arguments: str, measures: str = "delivered_per_s") -> Scenario:
     return Scenario(arguments, measures, None, "chatload", "http", ALL_PEERS if arguments.startswith("fanout") else ())
 
 
+def wide(arguments: str, measures: str) -> Scenario:
+    rule = 'notify.rules.wide = { on = "wide", to = ["role:member"], active = ["inbox"] }'
+    return Scenario(arguments, f"{measures} slowest_other_write_ms", None, "notifyload", "admin", (), rule)
+
+
+def maze(arguments: str, peers: Sequence[str] = ALL_PEERS) -> Scenario:
+    return Scenario(arguments, "events_per_s server_peak_rss_kib", None, "mazeload", "source", peers)
+
+
+RULES = "\n".join(
+    f'notify.rules.r{number} = {{ on = "{shape.format(number)}", to = ["user:admin"], active = ["inbox"] }}'
+    for number, shape in enumerate(["home/{}/state", "site{}/+/alarm", "+/other{}/#", "bench/other/{}"] * 250)
+)
 ROOM_MEASURES = "posts_per_s post_us poll_10_us history_50_us search_rare_us search_common_us"
 SCENARIOS = {
     "pairs": Scenario("pairs"),
@@ -58,6 +71,9 @@ SCENARIOS = {
     "fanin": Scenario("fanin"),
     "fanin-cpu": Scenario("fanin", "delivered_per_cpu_s"),
     "wildcard": Scenario("wildcard"),
+    "pairs-rules": Scenario("pairs", peers=(), config=RULES),
+    "fanin-rules": Scenario("fanin", "delivered_per_cpu_s", peers=(), config=RULES),
+    "wildcard-rules": Scenario("wildcard", peers=(), config=RULES),
     "qos1": Scenario("pairs --qos 1"),
     "qos2": Scenario("pairs --qos 2"),
     "4k": Scenario("pairs --size 4096 --window 64"),
@@ -80,6 +96,12 @@ SCENARIOS = {
     "chat-busy": chat("fanout --posters 16 --messages 400"),
     "chat-small": chat("room --messages 1000", ROOM_MEASURES),
     "chat-large": chat("room --messages 1000000", ROOM_MEASURES),
+    "ntfy": Scenario("publish", "published_per_s polled_per_s", None, "notifyload", "ntfy"),
+    "inboxes": wide("inboxes", "fan_out_ms plain_insert_ms added_mib"),
+    "followers": wide("followers", "stored_ms streamed_ms"),
+    "maze": maze("--clients 100"),
+    "maze-1000": maze("--clients 1000"),
+    "maze-dense": maze("--clients 100 --users 100 --lf --hold-source", peers=()),
 }
 
 
@@ -87,17 +109,20 @@ def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> dict[str, 
     """One run against a fresh server. None, with the reason on standard error, if a message went wrong."""
     arguments = scenario.arguments if name == OURS else scenario.peer_arguments or scenario.arguments
     protocol = PEERS[scenario.generator].get(name, scenario.protocol)
-    with start(setup, name, protocol, low_latency=arguments in ("paced", "pingpong")) as server:
+    with start(setup, name, protocol, arguments in ("paced", "pingpong"), scenario.config) as server:
         target = ["--port", str(server.ports[protocol]), *server.logins.get(protocol, [])]
         if scenario.generator == "mqttload":
             target += ["--pid", str(server.pid), "--timeout", "900", *(["--v5"] if v5 else [])]
+        elif scenario.generator == "mazeload":
+            target = ["--pid", str(server.pid)]
+            target += ["--source-port", str(server.ports["source"]), "--client-port", str(server.ports["clients"])]
         else:
-            target += [protocol]
+            target += [protocol, *(["--pid", str(server.pid)] if scenario.generator == "notifyload" else [])]
         command = [str(RELEASE / scenario.generator), *target, *arguments.split()]
         output = subprocess.run(setup.on_core(1, command), stdout=subprocess.PIPE, text=True, check=False).stdout
     report = json.loads(output)
     if not report["ok"]:
-        print(f"{name} failed `{scenario.label}`: {output.strip()}", file=sys.stderr)
+        print(f"{name} failed `{scenario.arguments}`: {output.strip()}", file=sys.stderr)
         return None
     return {key: float(report[key]) for key in scenario.measures.split()}
 
@@ -121,9 +146,9 @@ def print_row(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def print_table(setup: Setup, scenarios: list[Scenario], runs: int, v5: bool) -> bool:
+def print_table(setup: Setup, scenarios: dict[str, Scenario], runs: int, v5: bool) -> bool:
     """For scenarios of one generator. Returns whether all of our runs passed."""
-    peers = [name for name in PEERS[scenarios[0].generator] if name in setup.binaries]
+    peers = [name for name in PEERS[next(iter(scenarios.values())).generator] if name in setup.binaries]
     print()
     print_row(["Scenario", "Measure", OURS, *(f"{peer} (ours / theirs)" for peer in peers)])
     print_row(["---"] * (3 + len(peers)))
@@ -139,12 +164,12 @@ def print_table(setup: Setup, scenarios: list[Scenario], runs: int, v5: bool) ->
         return number(theirs) + (f" ({ours / theirs:.2f})" if ours and theirs else "")
 
     all_passed = True
-    for scenario in scenarios:
+    for label, scenario in scenarios.items():
         ours = medians(OURS, scenario)
         others = {peer: medians(peer, scenario) for peer in peers if peer in scenario.peers}
         for key in scenario.measures.split():
             cells = [cell(ours.get(key), others[peer].get(key)) if peer in others else "" for peer in peers]
-            print_row([f"`{scenario.label}`", key, number(ours.get(key)), *cells])
+            print_row([f"`{label}`", key, number(ours.get(key)), *cells])
         all_passed &= bool(ours)
     return all_passed
 
@@ -181,8 +206,8 @@ def main() -> int:
     setup = Setup(binaries, not chosen.unpinned, chosen.scratch.resolve())
 
     print(f"The disk's fsync takes {fsync_milliseconds(setup.scratch):.2f} ms.")
-    wanted = [SCENARIOS[key] for key in chosen.scenarios or SCENARIOS]
-    tables = [[scenario for scenario in wanted if scenario.generator == generator] for generator in PEERS]
+    wanted = {key: SCENARIOS[key] for key in chosen.scenarios or SCENARIOS}
+    tables = [{key: it for key, it in wanted.items() if it.generator == generator} for generator in PEERS]
     passed = [print_table(setup, scenarios, chosen.runs, chosen.v5) for scenarios in tables if scenarios]
     return int(not all(passed))
 

@@ -75,14 +75,15 @@ def running(
 
 
 @contextlib.contextmanager
-def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
+def messagingd(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterator[Server]:
     """Default settings, with a login and roles as in real use."""
-    tables = {"http": "http", "mqtt": "mqtt", "line": "queue.line", "sqs": "queue.sqs"}
+    tables = {"http": "http", "mqtt": "mqtt", "line": "queue.line", "sqs": "queue.sqs", "ntfy": "notify.ntfy"}
+    tables |= {"source": "relay.source", "clients": "relay.clients"} if protocol == "source" else {}
     ports = {name: free_port() for name in tables}
     lines = [f'{tables[name]}.listen = "127.0.0.1:{port}"' for name, port in ports.items()]
     lines += [f"queue.queues.{name} = {{}}" for name in QUEUES]
     lines += ['data_dir = "data"', 'roles.mail = { publish = ["$mailbox/+"], subscribe = ["$mailbox/+"] }']
-    lines += ["chat.posts_per_second = 1000000"]
+    lines += ["chat.posts_per_second = 1000000", extra]
     config = folder / "messaging.toml"
     config.write_text("\n".join(lines))
     command = [setup.binaries[OURS], "--config", str(config)]
@@ -93,12 +94,14 @@ def messagingd(setup: Setup, folder: Path, protocol: str) -> Iterator[Server]:
     with running(setup, command, folder, ports) as server:
         while not (folder / "data" / "listeners").exists():
             time.sleep(0.01)
-        ask("user", "add", "bench", "--role", "device", "--role", "worker", "--role", "mail", "--role", "member")
+        ask("user", "add", "bench", *(f"--role={role}" for role in ["device", "worker", "mail", "member", "ntfy"]))
         for name in QUEUES if protocol == "line" else []:
             ask("user", "add", name, "--role", "member")
         server.logins = dict.fromkeys(ports, ["--user", "bench", "--password", *ask("token", "create", "bench")])
         key, secret = (line.split("=")[1] for line in ask("queue", "credentials", "bench"))
         server.logins["sqs"] = ["--user", key, "--password", secret]
+        server.logins["admin"] = ["--password", *ask("token", "create", "admin")]
+        server.ports["admin"] = ports["http"]
         yield server
 
 
@@ -133,11 +136,11 @@ def rabbitmq(setup: Setup, folder: Path, port: int) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def start(setup: Setup, name: str, protocol: str, low_latency: bool) -> Iterator[Server]:
+def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=setup.scratch) as path:
         folder, port, binary = Path(path), free_port(), setup.binaries[name]
         if name == OURS:
-            started = messagingd(setup, folder, protocol)
+            started = messagingd(setup, folder, protocol, config)
         elif name == "rabbitmq-server":
             started = rabbitmq(setup, folder, port)
         else:

@@ -1,6 +1,8 @@
 """Starts the built daemon for tests that use real clients."""
 
+import contextlib
 import os
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -22,12 +24,37 @@ def eventually(check):
     return result
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def make_certificate(stem, key="rsa:2048"):
+    """A self-signed certificate for this machine, and its key."""
+    files = stem.with_suffix(".pem"), stem.with_suffix(".key")
+    extensions = ["subjectAltName=DNS:localhost,IP:127.0.0.1", "basicConstraints=CA:FALSE"]
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", *key.split(), "-subj", f"/CN={stem.name}"]
+    command += ["-out", files[0], "-keyout", files[1], *(part for it in extensions for part in ["-addext", it])]
+    subprocess.run(command, check=True, capture_output=True)
+    return files
+
+
 class Daemon:
     def __init__(self, folder, extra):
         self.folder = folder
         self.config = folder / "messaging.toml"
         self.config.write_text(f"data_dir = 'data'\nhttp.listen = '127.0.0.1:0'\nmqtt.listen = '127.0.0.1:0'\n{extra}")
-        with (folder / "output").open("w") as output:
+        self.run()
+
+    def run(self):
+        with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen([BINARY, "--config", self.config], stdout=output)
 
     def wait_until_ready(self):
@@ -36,6 +63,14 @@ class Daemon:
         lines = (line.split() for line in listeners.read_text().splitlines())
         self.ports = {name: int(address.rsplit(":", 1)[1]) for name, address in lines}
         self.token = (self.folder / "data" / "admin.token").read_text().strip()
+
+    def crash(self):
+        """SIGKILL, and a new start."""
+        self.process.kill()
+        self.process.wait()
+        (self.folder / "data" / "listeners").unlink()
+        self.run()
+        self.wait_until_ready()
 
     def cli(self, *arguments, stdin=""):
         return subprocess.check_output([BINARY, "--config", self.config, *arguments], input=stdin, text=True)

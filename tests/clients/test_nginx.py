@@ -2,28 +2,20 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import time
 import urllib.request
 
-from conftest import PATIENCE, eventually
+from conftest import PATIENCE, eventually, free_port, is_listening
 
 # nginx gives up on an upstream that is silent for 60 s.
 IDLE_SECONDS = 70
 
 
-def is_listening(port):
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
-
-
 @contextlib.contextmanager
 def nginx(folder, upstream):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    folder.mkdir()
+    port = free_port()
     paths = "".join(f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     server = f"listen 127.0.0.1:{port}; location / {{ proxy_pass http://127.0.0.1:{upstream}; }}"
     http = f"http {{ access_log off; {paths} server {{ {server} }} }}"
@@ -31,25 +23,35 @@ def nginx(folder, upstream):
     with subprocess.Popen(["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"]) as process:
         try:
             eventually(lambda: is_listening(port))
-            yield f"http://127.0.0.1:{port}/api/v1"
+            yield f"http://127.0.0.1:{port}"
         finally:
             process.terminate()
 
 
 def next_data(stream):
-    return next(json.loads(line.removeprefix(b"data: ")) for line in stream if line.startswith(b"data: "))
+    values = (json.loads(line.removeprefix(b"data: ")) for line in stream if line.startswith((b"data: ", b"{")))
+    return next(value for value in values if value.get("event") not in ("open", "keepalive"))
 
 
-def test_a_short_message_is_not_held_back_and_an_idle_stream_stays_open(daemon, tmp_path):
+def test_a_short_message_is_not_held_back_and_an_idle_stream_stays_open(start, tmp_path):
+    daemon = start("notify.ntfy.listen = '127.0.0.1:0'")
     daemon.cli("chat", "create", "r")
-    with nginx(tmp_path, daemon.ports["http"]) as base, contextlib.ExitStack() as stack:
-        room, bus = (
-            stack.enter_context(urllib.request.urlopen(f"{base}/{path}access_token={daemon.token}", timeout=PATIENCE))
-            for path in ["chat/rooms/r/stream?", "subscribe?filter=a&"]
+    with contextlib.ExitStack() as stack:
+        api, ntfy = (stack.enter_context(nginx(tmp_path / it, daemon.ports[it])) for it in ["http", "notify.ntfy"])
+        room, bus, events, lines = (
+            stack.enter_context(urllib.request.urlopen(f"{url}access_token={daemon.token}", timeout=PATIENCE))
+            for url in [
+                f"{api}/api/v1/chat/rooms/r/stream?",
+                f"{api}/api/v1/subscribe?filter=a&",
+                f"{ntfy}/t/sse?",
+                f"{ntfy}/t/json?",
+            ]
         )
         for text, pause in [("at once", 0), ("later", IDLE_SECONDS)]:
             time.sleep(pause)
             daemon.cli("chat", "post", "r", text)
             daemon.cli("pub", "a", text)
+            daemon.cli("pub", "$ntfy/t", text)
             # A buffer would keep it until some kilobytes had followed.
             assert (next_data(room)["text"], next_data(bus)["payload"]) == (text, text)
+            assert (next_data(events)["message"], next_data(lines)["message"]) == (text, text)

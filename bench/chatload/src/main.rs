@@ -88,7 +88,10 @@ impl Server {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let outcome = Server { options: Options::parse(), client: Client::builder().no_proxy().build()? }.run().await;
+    let outcome =
+        Server { options: Options::parse(), client: Client::builder().tls_certs_only([]).no_proxy().build()? }
+            .run()
+            .await;
     let mut report = outcome.as_ref().map_or_else(|error| json!({"error": format!("{error:#}")}), Value::clone);
     report["ok"] = outcome.is_ok().into();
     println!("{report}");

@@ -1,5 +1,7 @@
 //! Wall-clock time as it is stored: milliseconds since 1970.
 
+use crate::Refusal;
+use jiff::tz::TimeZone;
 use std::time::Duration;
 
 pub type Millis = i64;
@@ -19,6 +21,10 @@ pub fn after_seconds(time: Millis, seconds: u32) -> Millis {
 /// How long it is until `time`; zero if that has passed.
 pub fn until(time: Millis) -> Duration {
     Duration::from_millis(time.saturating_sub(now()).max(0).unsigned_abs())
+}
+
+pub fn time_zone(name: &str) -> Result<TimeZone, Refusal> {
+    TimeZone::get(name).map_err(|_| Refusal::invalid(format!("{name:?} is no time zone such as Europe/Berlin or UTC")))
 }
 
 pub fn rfc3339(time: Millis) -> String {

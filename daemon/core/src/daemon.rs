@@ -19,8 +19,6 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Daemon {
     pub context: Arc<Context>,
-    /// The addresses that were bound.
-    pub ports: Vec<Port>,
     /// This start wrote `admin.token`.
     pub is_first_start: bool,
     modules: Vec<Arc<dyn Built>>,
@@ -47,6 +45,7 @@ impl Daemon {
             store,
             budget: Budget::new(&plan.config.limits),
             config: plan.config,
+            ports,
             tasks: Default::default(),
             stopping: Default::default(),
         });
@@ -58,7 +57,7 @@ impl Daemon {
         setup.add_keeper(Retained::default());
         setup.add_keeper(Vacuum::new(context.store.clone()));
         let (modules, module_ports): (Vec<_>, Vec<_>) =
-            plan.modules.into_iter().map(|module| ((module.build)(&mut setup), module.ports)).unzip();
+            plan.modules.into_iter().map(|module| ((module.build)(module.config, &mut setup), module.ports)).unzip();
         let runner = Runner::start(context.store.clone(), context.bus.clone(), setup.keepers).await;
         let writer = tokio::spawn(runner.context("cannot load the stored state")?.run());
         let is_first_start = ensure_admin(&context, &folder).await?;
@@ -67,18 +66,23 @@ impl Daemon {
             module.clone().start(listeners.extract_if(.., |listener| own.contains(&listener.port)).collect());
         }
         debug_assert!(listeners.iter().all(|listener| listener.port.name == HTTP));
-        http::serve(&context, &modules, &ports, listeners);
-        let lines: String = ports.iter().map(|port| format!("{} {}\n", port.name, port.address)).collect();
+        http::serve(&context, &modules, listeners);
+        let lines: String = context.ports.iter().map(|port| format!("{} {}\n", port.name, port.address)).collect();
         // A daemon on a full disk must still start, so that backlogs can drain.
         if let Err(error) = folder.write(data_dir::LISTENERS, &lines) {
             tracing::warn!("{error:#}");
         }
-        Ok(Daemon { context, ports, is_first_start, modules, writer, folder })
+        Ok(Daemon { context, is_first_start, modules, writer, folder })
     }
 
-    /// Applies the roles of a configuration that was read again, to open connections too.
-    pub fn reload(&self, plan: &Plan) {
+    /// Applies a configuration that was read again, to open connections too.
+    pub fn reload(&self, plan: Plan) {
         self.context.auth.set_roles(plan.roles());
+        for planned in plan.modules {
+            if let Some(module) = self.modules.iter().find(|module| module.name() == planned.name) {
+                module.clone().reload(planned.config);
+            }
+        }
     }
 
     /// Closes every connection, commits what is left, and closes the database.

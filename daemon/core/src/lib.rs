@@ -12,6 +12,7 @@ pub mod listen;
 mod module;
 pub mod retained;
 pub mod store;
+pub mod tls;
 pub mod topic;
 
 pub use daemon::Daemon;

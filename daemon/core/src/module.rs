@@ -1,13 +1,13 @@
 //! The trait that every module implements, and what the core gives it.
 
 use crate::auth::{Auth, Grant};
-use crate::bus::{Budget, Bus, Courier, Envelope, Interest, Message, Owner, Qos};
-use crate::config::{Addresses, Config, Port, Table};
+use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
+use crate::config::{Addresses, Config, HTTP, Port, Review, Table};
 use crate::listen::Listener;
 use crate::store::{Keeper, Keepers, Store, Urgency};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::fmt::Debug;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +17,8 @@ use utoipa_axum::router::OpenApiRouter;
 /// The shared services.
 pub struct Context {
     pub config: Config,
+    /// The addresses that were bound.
+    pub ports: Vec<Port>,
     pub bus: Bus,
     pub store: Store,
     pub auth: Auth,
@@ -27,6 +29,16 @@ pub struct Context {
 }
 
 impl Context {
+    /// Where a listener is, as a URL for this machine.
+    pub fn url_of(&self, listener: &str) -> Option<String> {
+        self.ports.iter().find(|port| port.name == listener).map(Port::url)
+    }
+
+    /// What links to the daemon start with.
+    pub fn public_url(&self) -> String {
+        self.config.public_url.as_ref().map(ToString::to_string).or_else(|| self.url_of(HTTP)).unwrap_or_default()
+    }
+
     /// Publishes an event of the daemon's at QoS 0. `payload` is called only if somebody wants it.
     pub fn announce(&self, topic: &str, payload: impl FnOnce() -> String) {
         let routes = self.bus.routes();
@@ -71,11 +83,6 @@ impl Setup {
         self.context.auth.add_owner(prefix, owner.clone());
         self.context.bus.routes_mut().add_owner(prefix, owner, TypeId::of::<K>());
     }
-
-    /// Messages on plain topics that `interest` wants take the stored way, past every [`Keeper::keep`].
-    pub fn add_interest(&mut self, interest: Arc<dyn Interest>) {
-        self.context.bus.routes_mut().add_interest(interest);
-    }
 }
 
 pub trait Module: Send + Sync + Sized + 'static {
@@ -91,6 +98,11 @@ pub trait Module: Send + Sync + Sized + 'static {
         Vec::new()
     }
 
+    /// Finishes reading its table: loads the files that it names, and checks what spans several keys.
+    fn prepare(_config: &mut Self::Config, _review: &mut Review<'_>) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// The writer is not running yet.
     fn build(config: Self::Config, setup: &mut Setup) -> Arc<Self>;
 
@@ -101,6 +113,9 @@ pub trait Module: Send + Sync + Sized + 'static {
 
     /// Called once the keepers are loaded.
     fn start(self: Arc<Self>, _listeners: Vec<Listener>) {}
+
+    /// Takes over a configuration that was read again. Its listeners stay as they are.
+    fn reload(self: Arc<Self>, _config: Self::Config) {}
 
     /// Its part of `messagingd status`.
     fn status(&self) -> impl Future<Output = serde_json::Value> + Send {
@@ -130,14 +145,19 @@ impl ModuleKind {
     }
 }
 
-type Build = Box<dyn FnOnce(&mut Setup) -> Arc<dyn Built> + Send>;
+/// A [`Module::Config`].
+type AnyConfig = Box<dyn Any + Send>;
+
+const OWN_CONFIG: &str = "a module is given its own configuration";
 
 /// A module whose configuration is read.
 pub(crate) struct Planned {
     pub name: &'static str,
     pub ports: Vec<Port>,
     pub description: String,
-    pub build: Build,
+    pub config: AnyConfig,
+    pub prepare: fn(&mut AnyConfig, &mut Review<'_>) -> anyhow::Result<()>,
+    pub build: fn(AnyConfig, &mut Setup) -> Arc<dyn Built>,
 }
 
 fn plan<M: Module>(table: &Table<'_>) -> anyhow::Result<Planned> {
@@ -148,7 +168,9 @@ fn plan<M: Module>(table: &Table<'_>) -> anyhow::Result<Planned> {
         name: M::NAME,
         ports,
         description: format!("{config:?}"),
-        build: Box::new(|setup| M::build(config, setup)),
+        config: Box::new(config),
+        prepare: |config, review| M::prepare(config.downcast_mut().expect(OWN_CONFIG), review),
+        build: |config, setup| M::build(*config.downcast().expect(OWN_CONFIG), setup),
     })
 }
 
@@ -157,6 +179,7 @@ pub(crate) trait Built: Send + Sync {
     fn name(&self) -> &'static str;
     fn routes(self: Arc<Self>) -> OpenApiRouter;
     fn start(self: Arc<Self>, listeners: Vec<Listener>);
+    fn reload(self: Arc<Self>, config: AnyConfig);
     fn status(&self) -> BoxFuture<'_, serde_json::Value>;
     fn stop(&self);
 }
@@ -172,6 +195,10 @@ impl<M: Module> Built for M {
 
     fn start(self: Arc<Self>, listeners: Vec<Listener>) {
         Module::start(self, listeners);
+    }
+
+    fn reload(self: Arc<Self>, config: AnyConfig) {
+        Module::reload(self, *config.downcast().expect(OWN_CONFIG));
     }
 
     fn status(&self) -> BoxFuture<'_, serde_json::Value> {

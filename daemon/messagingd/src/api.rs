@@ -2,12 +2,12 @@
 
 use crate::Options;
 use anyhow::{Context, anyhow, bail};
-use messaging_core::config::Plan;
+use messaging_core::config::{Plan, Port};
 use messaging_core::data_dir;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::Value;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
@@ -27,15 +27,6 @@ pub fn run(options: &Options, command: impl AsyncFnOnce(&Api) -> anyhow::Result<
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command(&api))
 }
 
-/// An address at which a listener can be reached from this machine.
-pub fn reachable(address: SocketAddr) -> SocketAddr {
-    match address.ip() {
-        IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
-        _ => address,
-    }
-}
-
 impl Api {
     fn find(options: &Options) -> anyhow::Result<Self> {
         let url = match &options.url {
@@ -53,7 +44,11 @@ impl Api {
                 })?
             }
         };
-        let client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE_TIMEOUT);
+        let client = Client::builder()
+            .tls_certs_only([])
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT);
         Ok(Api { client: client.build()?, url, token: token.trim().into() })
     }
 
@@ -128,7 +123,9 @@ fn http_address(plan: &Plan) -> anyhow::Result<SocketAddr> {
     let running = std::fs::read_to_string(plan.config.data_dir.join(data_dir::LISTENERS)).unwrap_or_default();
     let bound = running.lines().find_map(|line| line.strip_prefix("http ")?.parse().ok());
     let address = bound.or(plan.config.http.listen.0.first().copied());
-    address.map(reachable).context("`http.listen` is empty, so there is no way to reach the daemon")
+    address
+        .map(|address| Port { name: "http", address }.reachable())
+        .context("`http.listen` is empty, so there is no way to reach the daemon")
 }
 
 /// The API takes null to mean that a setting is cleared.

@@ -6,4 +6,5 @@ pub const MODULES: &[ModuleKind] = &[
     ModuleKind::of::<messaging_mqtt::Broker>(),
     ModuleKind::of::<messaging_queue::QueueService>(),
     ModuleKind::of::<messaging_chat::Chat>(),
+    ModuleKind::of::<messaging_notify::Notifications>(),
 ];

@@ -7,7 +7,7 @@ mod output;
 mod serve;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{chat, messages, mqtt, queue, status, tokens, users};
+use commands::{chat, messages, mqtt, notify, queue, status, tokens, users};
 use messaging_core::config::{Plan, Source};
 use messagingd::MODULES;
 use std::path::PathBuf;
@@ -74,6 +74,9 @@ enum Command {
     /// Work with chat rooms
     #[command(subcommand)]
     Chat(chat::Command),
+    /// Test rules, and look at notifications and their deliveries
+    #[command(subcommand)]
+    Notify(notify::Command),
 }
 
 fn main() -> ExitCode {
@@ -100,6 +103,7 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::Token(command) => api::run(options, async |api| command.run(api).await),
         Command::Queue(command) => api::run(options, async |api| command.run(api).await),
         Command::Chat(command) => api::run(options, async |api| command.run(api).await),
+        Command::Notify(command) => api::run(options, async |api| command.run(api).await),
         Command::Mqtt(command) => api::run(options, async |api| command.run(api).await),
     }
 }

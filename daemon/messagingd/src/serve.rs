@@ -1,7 +1,6 @@
 //! Running the daemon in this process.
 
 use crate::Options;
-use crate::api::reachable;
 use crate::logging::Logging;
 use messaging_core::config::{LogFormat, Plan, Source};
 use messaging_core::{Daemon, data_dir};
@@ -17,6 +16,7 @@ const COLLECT_INTERVAL: Duration = Duration::from_millis(250);
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let (plan, source) = options.plan()?;
     let logging = Logging::start(&plan.config.log);
+    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     // Each connection is a file, and the usual soft limit is 1024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -33,7 +33,7 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     let daemon = Daemon::start(plan).await?;
     daemon.context.spawn_until_stop(give_memory_back());
     let folder = &daemon.context.config.data_dir;
-    daemon.ports.iter().for_each(|port| tracing::info!("{} listens on {}", port.name, port.address));
+    daemon.context.ports.iter().for_each(|port| tracing::info!("{} listens on {}", port.name, port.address));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %folder.display(), "ready");
     // Text between the lines would break a reader of JSON logs.
     if daemon.is_first_start
@@ -64,9 +64,10 @@ async fn give_memory_back() {
 fn reload(options: &Options, daemon: &Daemon, logging: &Logging) {
     match options.plan() {
         Ok((plan, _)) => {
-            daemon.reload(&plan);
             logging.set_level(plan.config.log.level);
-            tracing::info!("roles and the log level were reloaded; other settings need a restart");
+            plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            daemon.reload(plan);
+            tracing::info!("roles, rules and the log level were reloaded; other settings need a restart");
         }
         Err(error) => tracing::error!("the configuration was not reloaded: {error:#}"),
     }
@@ -74,7 +75,7 @@ fn reload(options: &Options, daemon: &Daemon, logging: &Logging) {
 
 /// What to try next, in lines that work when pasted into another terminal.
 fn greeting(daemon: &Daemon, config: Option<&Path>) -> String {
-    let address = |name| daemon.ports.iter().find(|port| port.name == name).map(|port| reachable(port.address));
+    let address = |name| daemon.context.ports.iter().find(|port| port.name == name).map(|port| port.reachable());
     let folder = &daemon.context.config.data_dir;
     let token_file = quote(&folder.join(data_dir::ADMIN_TOKEN));
     let mut text = format!("\nWelcome. The user admin was created, and its token is in {token_file}.\n");

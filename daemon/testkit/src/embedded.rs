@@ -38,6 +38,12 @@ impl Home {
 }
 
 impl Embedded {
+    /// What `messagingd check` would say: the warnings, or the error.
+    pub fn check(modules: &[ModuleKind], text: &str) -> Result<Vec<String>, String> {
+        let plan = Plan::new(&Source::from_text("messaging.toml".into(), text.into()), modules);
+        plan.map(|plan| plan.warnings).map_err(|error| format!("{error:#}"))
+    }
+
     pub async fn start(modules: &[ModuleKind], extra: &str) -> Self {
         let postgres = match std::env::var("TEST_POSTGRES_URL") {
             Ok(server) => Some(new_database(&server).await),
@@ -53,7 +59,7 @@ impl Embedded {
     }
 
     pub fn reload(&self, extra: &str) {
-        self.daemon.reload(&self.home.plan(extra));
+        self.daemon.reload(self.home.plan(extra));
     }
 
     pub fn context(&self) -> &Arc<Context> {

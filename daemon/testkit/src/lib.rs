@@ -5,11 +5,13 @@
 pub mod chat;
 mod embedded;
 pub mod jobs;
+mod mock;
 pub mod mqtt;
 mod process;
 mod target;
 
 pub use embedded::Embedded;
+pub use mock::{Mock, Received};
 pub use process::Process;
 pub use target::{Answer, Events, Target};
 

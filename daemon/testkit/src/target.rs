@@ -49,7 +49,7 @@ impl Target {
         let read = |name| std::fs::read_to_string(folder.join(name)).ok();
         let listener = |line: &str| line.split_once(' ').map(|(name, at)| (name.to_owned(), at.parse().unwrap()));
         let listeners = read(data_dir::LISTENERS)?.lines().filter_map(listener).collect();
-        let http = Client::builder().no_proxy().build().unwrap();
+        let http = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         Some(Target { listeners, admin_token: read(data_dir::ADMIN_TOKEN)?.trim().into(), http })
     }
 
@@ -60,10 +60,12 @@ impl Target {
     /// A request without a login. A path that does not start with `/` is under `/api/v1/`.
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         let base = if path.starts_with('/') { "" } else { "/api/v1/" };
-        self.http.request(
-            Method::from_bytes(method.as_bytes()).unwrap(),
-            format!("http://{}{base}{path}", self.address("http")),
-        )
+        self.request_to("http", method, &format!("{base}{path}"))
+    }
+
+    pub fn request_to(&self, listener: &str, method: &str, path: &str) -> RequestBuilder {
+        self.http
+            .request(Method::from_bytes(method.as_bytes()).unwrap(), format!("http://{}{path}", self.address(listener)))
     }
 
     /// A string is sent as it is, null as no body, and anything else as JSON.

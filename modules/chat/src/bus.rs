@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use messaging_core::auth::Principal;
 use messaging_core::bus::properties::{self, Property};
 use messaging_core::bus::{Ask, Envelope, Feed, Log, LogFeed, Message, Owner, Qos, Served};
-use messaging_core::store::Unit;
-use messaging_core::{Error, Refusal, topic};
+use messaging_core::store::{Db, Unit};
+use messaging_core::{Error, Refusal, StoreError, topic};
 use std::sync::Arc;
 
 fn room_name(topic: &str) -> &str {
@@ -34,6 +34,17 @@ pub struct Door(pub Arc<Chat>);
 impl Owner for Door {
     fn may_read(&self, reader: &Principal, topic: &str) -> bool {
         self.0.rooms.read().get(room_name(topic)).is_some_and(|room| room.record().admits(reader))
+    }
+
+    async fn audience(&self, _db: &mut Db, topic: &str, after: i64, limit: usize) -> Result<Vec<i64>, StoreError> {
+        let subject = topic::subject_of_event(topic);
+        let members = self
+            .0
+            .rooms
+            .read()
+            .get(room_name(subject.as_deref().unwrap_or(topic)))
+            .map(|room| room.record().members.clone());
+        Ok(members.unwrap_or_default().range(after + 1..).map(|(id, _)| *id).take(limit).collect())
     }
 
     async fn serve(&self, ask: Ask) -> Result<Option<Arc<dyn Feed>>, Error> {

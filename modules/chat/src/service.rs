@@ -2,18 +2,14 @@
 
 use crate::Config;
 use crate::event::Event;
-use crate::keeper::Rooms;
 use crate::live::Live;
 use crate::room::{self, Record, Room};
 use foldhash::HashMap;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Message, Qos};
 use messaging_core::clock::{self, Millis};
-use messaging_core::store::{IdempotencyKey, Unit, Work};
-use messaging_core::{Context, Error, Refusal};
+use messaging_core::{Context, Refusal};
 use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,16 +28,6 @@ impl Chat {
     pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
         let (rooms, visited, first_visit) = Default::default();
         Chat { context, config, rooms, visited, first_visit }
-    }
-
-    /// Queues a unit of `bytes`, and resolves when it is on disk.
-    pub(crate) async fn write<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        key: Option<IdempotencyKey>,
-        bytes: usize,
-        work: impl for<'a> FnOnce(&'a mut Rooms, &'a mut Unit) -> Work<'a, T> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.context.store.write_once(key, bytes, |writer| writer.with_keeper(work)).await
     }
 
     pub(crate) fn room(&self, who: &Principal, action: Action, name: &str) -> Result<Arc<Room>, Refusal> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use messaging_core::Refusal;
+use messaging_core::clock::time_zone;
 use messaging_core::clock::{self, Millis};
 use messaging_core::http::present;
 use serde::{Deserialize, Serialize};
@@ -76,10 +77,6 @@ impl Settings {
             _ => Ok(()),
         }
     }
-}
-
-pub fn time_zone(name: &str) -> Result<TimeZone, Refusal> {
-    TimeZone::get(name).map_err(|_| Refusal::invalid(format!("{name:?} is no time zone such as Europe/Berlin or UTC")))
 }
 
 /// A field that is left out stays as it is, and null clears it.

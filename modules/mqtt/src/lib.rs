@@ -35,7 +35,7 @@ impl Module for Broker {
 
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let routes = Arc::new(StoredRoutes::default());
-        setup.add_interest(routes.clone());
+        setup.context.bus.set_interest(Self::NAME, Some(routes.clone()));
         let broker = Broker::new(setup.context.clone(), config);
         let dropped = broker.statistics.messages_dropped.clone();
         let cap = broker.config.max_backlog.map(|length| Cap { length: length.get().into(), dropped });

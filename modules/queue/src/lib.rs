@@ -45,7 +45,7 @@ impl Module for QueueService {
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let service = Arc::new(QueueService::new(setup.context.clone(), config));
         setup.add_keeper(Queues::new(service.clone()));
-        setup.add_interest(service.clone());
+        setup.context.bus.set_interest(Self::NAME, Some(service.clone()));
         let owner = Arc::new(bus::Desk(service.clone()));
         Self::PREFIXES.iter().for_each(|prefix| setup.own::<Queues>(prefix, owner.clone()));
         service

@@ -10,10 +10,8 @@ use crate::sqs::{Credentials, MoveTasks};
 use dashmap::{DashMap, DashSet};
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Entry, FilterMap, Interest, Message, Options};
-use messaging_core::store::{IdempotencyKey, Unit, Work};
+use messaging_core::store::{Unit, Work};
 use messaging_core::{Context, Error, Refusal, StoreError, clock};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,15 +61,6 @@ impl QueueService {
         W: for<'a> FnOnce(&'a mut Queues, &'a mut Unit) -> Work<'a, T> + Send + 'static,
     {
         self.context.store.write(bytes, |writer| writer.with_keeper(work))
-    }
-
-    pub(crate) async fn write_once<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        key: Option<IdempotencyKey>,
-        bytes: usize,
-        work: impl for<'a> FnOnce(&'a mut Queues, &'a mut Unit) -> Work<'a, T> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.context.store.write_once(key, bytes, |writer| writer.with_keeper(work)).await
     }
 
     /// Leases jobs, waiting up to `wait` for the first. A job that arrives meanwhile is leased in its own commit.

@@ -3,7 +3,7 @@
 use super::sql::{self, TokenRecord, UserRecord};
 use super::{ADMIN, Auth, check_name, secrets};
 use crate::config::nearest;
-use crate::store::{Keeper, Unit, Writer};
+use crate::store::{Keeper, Store, Unit, Writer};
 use crate::{Error, Refusal, RefusalKind, StoreError};
 use async_trait::async_trait;
 
@@ -121,6 +121,14 @@ impl Accounts {
         let hint = nearest(role, names.iter().map(String::as_str));
         Err(Refusal::invalid(format!("there is no role {role:?}{hint}")))
     }
+}
+
+/// Returns the new token.
+pub async fn create_token(store: &Store, user: String, label: Option<String>) -> Result<String, Error> {
+    let created = store.write_with(|accounts: &mut Accounts, unit| {
+        Box::pin(async move { Ok(accounts.add_token(unit, &user, label).await?.1) })
+    });
+    created.await
 }
 
 pub fn no_such_user(name: &str) -> Refusal {

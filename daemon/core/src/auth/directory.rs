@@ -7,7 +7,7 @@ use super::secrets::Digest;
 use super::sql::UserRecord;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(super) struct Password {
@@ -28,6 +28,8 @@ pub(super) struct Directory {
     pub anonymous: Arc<User>,
     pub accounts: BTreeMap<String, Account>,
     pub by_id: HashMap<i64, Arc<User>>,
+    /// The ids of those who have each role.
+    pub members: HashMap<String, BTreeSet<i64>>,
     pub tokens: HashMap<Digest, (Arc<User>, Arc<Credential>)>,
     /// The JWTs that are in use.
     pub jwts: HashMap<Digest, (Principal, Arc<Claims>)>,
@@ -37,12 +39,13 @@ pub(super) struct Directory {
 
 impl Directory {
     pub fn new(roles: Roles) -> Self {
-        let (accounts, by_id, tokens, jwts, rights) = Default::default();
+        let (accounts, by_id, members, tokens, jwts, rights) = Default::default();
         let mut directory = Directory {
             roles,
             anonymous: User::new(ANONYMOUS_ID, "", Arc::default()),
             accounts,
             by_id,
+            members,
             tokens,
             jwts,
             rights,
@@ -70,6 +73,7 @@ impl Directory {
         let new = || User::new(record.id, &record.name, self.anonymous.owners.clone());
         let user = self.by_id.entry(record.id).or_insert_with(new).clone();
         user.display_name.store(record.display_name.clone().map(Arc::new));
+        user.email.store(record.email.clone().map(Arc::new));
         let account = self.accounts.entry(record.name.clone());
         let account = account.or_insert_with(|| Account { user, record: UserRecord::default(), password: None });
 
@@ -90,6 +94,8 @@ impl Directory {
             let logins = self.jwts.values().filter(|(principal, _)| principal.user.id == record.id);
             logins.flat_map(|(principal, _)| &principal.credential).for_each(|it| it.set_revoked(true));
         }
+        leave_roles(&mut self.members, &account.record);
+        record.roles.iter().for_each(|role| _ = self.members.entry(role.clone()).or_default().insert(record.id));
         account.record = record;
         grant(&mut self.rights, &self.roles, account);
     }
@@ -97,6 +103,7 @@ impl Directory {
     pub fn remove(&mut self, name: &str) {
         let Some(account) = self.accounts.remove(name) else { return };
         account.user.existence.set_revoked(true);
+        leave_roles(&mut self.members, &account.record);
         self.by_id.remove(&account.user.id);
         for token in &account.record.tokens {
             self.tokens.remove(&token.digest);
@@ -110,6 +117,10 @@ impl Directory {
         gone.iter().for_each(|name| self.remove(name));
         records.into_iter().for_each(|record| self.put(record));
     }
+}
+
+fn leave_roles(members: &mut HashMap<String, BTreeSet<i64>>, user: &UserRecord) {
+    user.roles.iter().for_each(|role| _ = members.get_mut(role).map(|ids| ids.remove(&user.id)));
 }
 
 fn grant(shared: &mut HashMap<Vec<String>, Arc<Rights>>, roles: &Roles, account: &Account) {

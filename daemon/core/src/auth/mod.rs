@@ -10,8 +10,8 @@ mod secrets;
 mod sql;
 mod throttle;
 
-pub use accounts::no_such_user;
 pub(crate) use accounts::{Accounts, UserChange};
+pub use accounts::{create_token, no_such_user};
 pub(crate) use jwt::{JwtLogins, Verifier};
 pub use principal::{ANONYMOUS_ID, Principal, User, check_name};
 pub(crate) use roles::Roles;
@@ -173,6 +173,12 @@ impl Auth {
 
     pub fn user_by_name(&self, name: &str) -> Option<Arc<User>> {
         self.0.directory.read().accounts.get(name).map(|account| account.user.clone())
+    }
+
+    /// The ids of the users who have a role: the first `limit` above `after`, in order.
+    pub fn members(&self, role: &str, after: i64, limit: usize) -> Vec<i64> {
+        let directory = self.0.directory.read();
+        directory.members.get(role).into_iter().flat_map(|ids| ids.range(after + 1..)).take(limit).copied().collect()
     }
 
     pub(crate) fn record(&self, name: &str) -> Option<UserRecord> {

@@ -21,6 +21,7 @@ pub struct User {
     pub(super) rights: ArcSwap<Rights>,
     pub(super) existence: Credential,
     pub(super) display_name: ArcSwapOption<String>,
+    pub(super) email: ArcSwapOption<String>,
     pub(super) owners: Owners,
 }
 
@@ -29,8 +30,12 @@ type Owners = Arc<RwLock<Vec<(&'static str, Arc<dyn Owner>)>>>;
 
 impl User {
     pub(super) fn new(id: i64, name: &str, owners: Owners) -> Arc<Self> {
-        let (rights, existence, display_name) = Default::default();
-        Arc::new(User { id, name: name.into(), rights, existence, display_name, owners })
+        let (rights, existence, display_name, email) = Default::default();
+        Arc::new(User { id, name: name.into(), rights, existence, display_name, email, owners })
+    }
+
+    pub fn email(&self) -> Option<String> {
+        self.email.load().as_deref().cloned()
     }
 
     pub fn display_name(&self) -> Option<String> {
@@ -106,6 +111,11 @@ impl Principal {
         // An event about a topic is readable only by those who may read that topic.
         let may_know = |subject: String| rights.allow(action, &subject, names) && self.is_let_in_by_owner(&subject);
         self.is_valid() && rights.allow(action, topic, names) && topic::subject_of_event(topic).is_none_or(may_know)
+    }
+
+    /// Whether the owner of a topic, or of what an event is about, keeps nothing from them. Roles do not count.
+    pub fn is_let_in(&self, topic: &str) -> bool {
+        topic::is_plain(topic) || self.is_let_in_by_owner(topic::subject_of_event(topic).as_deref().unwrap_or(topic))
     }
 
     fn is_let_in_by_owner(&self, topic: &str) -> bool {

@@ -114,7 +114,7 @@ impl Envelope {
         Envelope { id, ..self }
     }
 
-    pub(crate) fn with_hops(self, hops: u8) -> Self {
+    pub fn with_hops(self, hops: u8) -> Self {
         Envelope { hops, ..self }
     }
 

@@ -8,6 +8,7 @@ mod message;
 mod owner;
 pub mod properties;
 mod routes;
+mod timeline;
 
 pub use allowance::{Allowance, Budget};
 pub use courier::{Courier, Way};
@@ -16,6 +17,7 @@ pub use log_feed::{Log, LogFeed};
 pub use message::{Envelope, MAX_HOPS, Message, Qos};
 pub use owner::{Ask, Feed, Owner, Served, Setback};
 pub use routes::{Interest, Routes, Subscriber};
+pub use timeline::{Timeline, TimelineEntry, TimelineReader};
 
 use crate::auth::Principal;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -46,6 +48,14 @@ impl Bus {
 
     pub(crate) fn routes_mut(&self) -> RwLockWriteGuard<'_, Routes> {
         self.0.routes.write()
+    }
+
+    /// Says which messages on plain topics a module's keeper wants, in place of what it said before. They take the
+    /// stored way, past every [`crate::store::Keeper::keep`].
+    pub fn set_interest(&self, module: &'static str, interest: Option<Arc<dyn Interest>>) {
+        let interests = &mut self.routes_mut().interests;
+        interests.retain(|(name, _)| *name != module);
+        interests.extend(interest.map(|interest| (module, interest)));
     }
 
     /// A key for a new subscriber.

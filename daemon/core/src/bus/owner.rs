@@ -1,8 +1,9 @@
 //! What the owner of a `$` prefix does for readers. Publishes there go to its [`crate::store::Keeper`].
 
 use super::{Envelope, Qos};
-use crate::Error;
 use crate::auth::Principal;
+use crate::store::Db;
+use crate::{Error, StoreError};
 use async_trait::async_trait;
 use std::sync::Arc;
 
@@ -23,6 +24,12 @@ pub trait Owner: Send + Sync {
     /// Narrows what roles allow, as a private room does. It must not wait, nor call the bus.
     fn may_read(&self, _reader: &Principal, _topic: &str) -> bool {
         true
+    }
+
+    /// The ids of the users whom a topic or an event about it is for, such as a room's members: the first
+    /// `limit` above `after`, in order.
+    async fn audience(&self, _db: &mut Db, _topic: &str, _after: i64, _limit: usize) -> Result<Vec<i64>, StoreError> {
+        Ok(Vec::new())
     }
 
     /// Serves a subscription by pull. With `None`, it gets what the owner emits, live, like any other.

@@ -21,6 +21,12 @@ pub trait Interest: Send + Sync {
     fn keeps(&self, message: &Message<'_>) -> bool;
 }
 
+impl<T: Send + Sync> Interest for FilterMap<T> {
+    fn keeps(&self, message: &Message<'_>) -> bool {
+        self.any(message.topic, |_| true)
+    }
+}
+
 struct Prefix {
     name: &'static str,
     owner: Arc<dyn Owner>,
@@ -33,17 +39,13 @@ pub struct Routes {
     /// The prefixes of all modules, also of those that are switched off.
     pub(crate) reserved: Vec<&'static str>,
     prefixes: Vec<Prefix>,
-    interests: Vec<Arc<dyn Interest>>,
+    pub(super) interests: Vec<(&'static str, Arc<dyn Interest>)>,
 }
 
 impl Routes {
     pub(crate) fn add_owner(&mut self, name: &'static str, owner: Arc<dyn Owner>, keeper: TypeId) {
         assert!(self.reserved.contains(&name) && self.prefix(name).is_none(), "{name} cannot be owned");
         self.prefixes.push(Prefix { name, owner, keeper });
-    }
-
-    pub(crate) fn add_interest(&mut self, interest: Arc<dyn Interest>) {
-        self.interests.push(interest);
     }
 
     fn prefix(&self, topic: &str) -> Option<&Prefix> {
@@ -103,7 +105,7 @@ impl Routes {
 
     /// Whether somebody keeps this message, which is not a request to an owner.
     pub(crate) fn is_kept(&self, message: &Message<'_>) -> bool {
-        message.retain || self.interests.iter().any(|interest| interest.keeps(message))
+        message.retain || self.interests.iter().any(|(_, interest)| interest.keeps(message))
     }
 
     /// Whether storing the message needs space. Clearing a retained value frees some, so it is always let through.

@@ -2,7 +2,7 @@
 
 use super::Source;
 use crate::auth::{ADMIN, ANONYMOUS, Roles, Verifier};
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use serde::Deserialize;
 use std::path::PathBuf;
 
@@ -46,11 +46,7 @@ impl JwtConfig {
         }
         let key = match (&self.secret, &self.public_key, &self.secret_file, &self.public_key_file) {
             (Some(text), None, None, None) | (None, Some(text), None, None) => text.clone(),
-            (None, None, Some(path), None) | (None, None, None, Some(path)) => {
-                let path = source.resolve(path)?;
-                let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-                text.trim_start_matches('\u{feff}').trim().to_owned()
-            }
+            (None, None, Some(path), None) | (None, None, None, Some(path)) => source.read_text(path)?,
             _ => bail!("give one of `secret`, `secret_file`, `public_key` and `public_key_file`"),
         };
         let is_secret = self.secret.is_some() || self.secret_file.is_some();

@@ -2,15 +2,17 @@
 
 mod jwt;
 mod plan;
+mod review;
 mod source;
 mod values;
 
 pub use jwt::{AuthConfig, JwtConfig};
 pub(crate) use plan::HTTP;
 pub use plan::{Plan, Port};
+pub use review::{Review, Secret};
 pub(crate) use source::Table;
 pub use source::{Source, nearest};
-pub use values::{Addresses, Size, Span, WebAddress, one_of};
+pub use values::{Addresses, Networks, Size, Span, WebAddress, one_of};
 
 use crate::auth::Role;
 use serde::{Deserialize, Deserializer};

@@ -1,11 +1,11 @@
 //! A whole configuration, read and checked, with nothing started yet.
 
-use super::{Config, Source, Table};
+use super::{Config, Review, Source, Table};
 use crate::auth::{self, ADMIN, ANONYMOUS, Grant, Roles, Verifier};
 use crate::module::{ModuleKind, Planned};
 use crate::store::Location;
 use anyhow::{Context, bail};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 pub(crate) const HTTP: &str = "http";
 
@@ -17,11 +17,28 @@ pub struct Port {
     pub address: SocketAddr,
 }
 
+impl Port {
+    /// An address at which it can be reached from this machine.
+    pub fn reachable(&self) -> SocketAddr {
+        match self.address.ip() {
+            IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, self.address.port()).into(),
+            IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, self.address.port()).into(),
+            _ => self.address,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.reachable())
+    }
+}
+
 pub struct Plan {
     pub config: Config,
     /// The SQLite file in the data folder, unless it is set otherwise before the start.
     pub database: Location,
     pub ports: Vec<Port>,
+    /// What is allowed, but probably a mistake.
+    pub warnings: Vec<String>,
     pub(crate) modules: Vec<Planned>,
     pub(crate) prefixes: Vec<&'static str>,
     pub(crate) jwt: Option<Verifier>,
@@ -49,11 +66,17 @@ impl Plan {
         let database = Location::Sqlite(config.data_dir.join(crate::data_dir::DATABASE));
         let grants = kinds.iter().flat_map(|kind| kind.grants).copied().collect();
         let prefixes = kinds.iter().flat_map(|kind| kind.prefixes).copied().collect();
-        let mut plan = Plan { config, database, ports, modules, prefixes, jwt: None, grants };
+        let mut plan = Plan { config, database, ports, warnings: Vec::new(), modules, prefixes, jwt: None, grants };
         plan.check_ports(&whole)?;
         plan.check_roles(&whole)?;
         let jwt = plan.config.auth.jwt.as_ref().map(|jwt| jwt.verifier(source, &plan.roles())).transpose();
         plan.jwt = jwt.map_err(|error| whole.error_at(&["auth", "jwt"], &format!("`auth.jwt`: {error:#}")))?;
+        let roles = Vec::from_iter(plan.roles().names().map(str::to_owned));
+        for module in &mut plan.modules {
+            let (config, ports, warnings, roles) = (&plan.config, &plan.ports, &mut plan.warnings, roles.clone());
+            let mut review = Review { config, ports, roles, module: module.name, source, whole: &whole, warnings };
+            (module.prepare)(&mut module.config, &mut review)?;
+        }
         Ok(plan)
     }
 

@@ -2,7 +2,7 @@
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use std::fmt;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 /// A duration such as `"30s"`.
@@ -107,6 +107,33 @@ impl<'de> Deserialize<'de> for Addresses {
     }
 }
 
+/// A list of IP addresses and ranges.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+pub struct Networks(Vec<Network>);
+
+#[derive(Clone, Debug)]
+struct Network(ipnet::IpNet);
+
+impl Networks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.0.contains(&address.to_canonical()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Network {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| {
+            let range = text.trim().parse::<IpAddr>().map(Into::into).or_else(|_| text.trim().parse());
+            range.map(Network).map_err(|error| error.to_string())
+        };
+        deserializer.deserialize_str(Text { expected: "an IP address, or a range such as \"192.168.1.0/24\"", parse })
+    }
+}
+
 /// A string that `parse` turns into a value; any other input is told what was expected.
 pub(super) struct Text<F> {
     pub expected: &'static str,
@@ -143,6 +170,12 @@ pub struct WebAddress {
     pub origin: String,
     /// Without a slash at its end.
     pub path: String,
+}
+
+impl fmt::Display for WebAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.origin, self.path)
+    }
 }
 
 impl<'de> Deserialize<'de> for WebAddress {

@@ -13,17 +13,19 @@ pub mod stream;
 mod subscribe;
 mod tokens;
 mod users;
+mod whose;
 
 pub use caller::{Admin, Caller, Connection};
 pub use extract::{Body, JsonBody, Path, Query, parse_json, present, wait_time};
 pub use page::{List, Paging};
 pub use problem::Problem;
 pub use subscribe::Payload;
+pub use whose::Whose;
 
 use crate::Context;
-use crate::config::Port;
 use crate::listen::{Listener, Peer};
 use crate::module::Built;
+use crate::store::HOPS;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -36,14 +38,16 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_service::Service;
 use utoipa_axum::router::OpenApiRouter;
 
+/// Carries a chain's hop count through a webhook, which may lead back to this daemon.
+pub const HOPS_HEADER: &str = "messaging-hops";
 /// Also how long an idle connection stays open.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
-pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &[Port], listeners: Vec<Listener>) {
+pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], listeners: Vec<Listener>) {
     let own = [publish::routes(), subscribe::routes(), retained::routes(), users::routes(), tokens::routes()];
     let own = own.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge).with_state(context.clone());
     let all = modules.iter().fold(own, |all, module| all.merge(module.clone().routes()));
-    let router = openapi::finish(all.merge(status::routes(context, modules, ports)))
+    let router = openapi::finish(all.merge(status::routes(context, modules)))
         .fallback(async |uri: Uri| {
             let detail = format!("there is no route {:?}; /api/v1/openapi.json lists them", uri.path());
             Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
@@ -54,7 +58,6 @@ pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &
         .layer(CatchPanicLayer::custom(|_| {
             Problem::internal("the request failed; the log has the cause").into_response()
         }));
-    let router = origin::allow_listed_origins(router, &context.config);
     for listener in listeners {
         serve_router(context, listener, router.clone());
     }
@@ -62,7 +65,7 @@ pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &
 
 /// Serves HTTP on a listener, behind the check of origins.
 pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) {
-    let shared = context.clone();
+    let (shared, router) = (context.clone(), origin::allow_listed_origins(router, &context.config));
     listener.serve(context, move |stream, peer| {
         shared.tasks.spawn(serve_connection(shared.clone(), router.clone(), stream, peer));
     });
@@ -70,13 +73,14 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: TcpStream, peer: Peer) {
     let service = hyper::service::service_fn(|mut request| {
+        let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let answer = origin::check(&context.config, &request, peer).map(|peer| {
             request.extensions_mut().insert(Connection { context: context.clone(), peer });
             router.clone().call(request)
         });
-        async {
+        async move {
             match answer {
-                Ok(answer) => answer.await,
+                Ok(answer) => HOPS.scope(hops.unwrap_or_default(), answer).await,
                 Err(problem) => Ok(problem.into_response()),
             }
         }

@@ -32,6 +32,11 @@ impl Paging {
         let cursor = text.parse().ok().filter(|_| !text.contains('\0'));
         cursor.ok_or_else(|| Refusal::invalid(format!("`after` is {text:?}, which is no cursor of this list")))
     }
+
+    /// The cursor of a list that is ordered by falling ids.
+    pub fn before(&self) -> Result<i64, Refusal> {
+        Ok(Some(self.after()?).filter(|&id| id > 0).unwrap_or(i64::MAX))
+    }
 }
 
 #[derive(Serialize, ToSchema)]

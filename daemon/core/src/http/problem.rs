@@ -14,11 +14,11 @@ pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 pub struct Problem {
     r#type: &'static str,
     title: &'static str,
-    status: u16,
+    pub status: u16,
     /// A stable name for the kind of error.
     code: &'static str,
     /// The cause, in a sentence.
-    detail: String,
+    pub detail: String,
 }
 
 impl Problem {

@@ -2,7 +2,6 @@
 
 use super::{Admin, Problem};
 use crate::clock::{self, Millis};
-use crate::config::Port;
 use crate::module::Built;
 use crate::{Context, retained};
 use axum::Json;
@@ -18,13 +17,11 @@ use utoipa_axum::routes;
 struct Running {
     context: Arc<Context>,
     modules: Vec<Arc<dyn Built>>,
-    ports: Vec<Port>,
     started_at: Millis,
 }
 
-pub(super) fn routes(context: &Arc<Context>, modules: &[Arc<dyn Built>], ports: &[Port]) -> OpenApiRouter {
-    let running =
-        Running { context: context.clone(), modules: modules.into(), ports: ports.into(), started_at: clock::now() };
+pub(super) fn routes(context: &Arc<Context>, modules: &[Arc<dyn Built>]) -> OpenApiRouter {
+    let running = Running { context: context.clone(), modules: modules.into(), started_at: clock::now() };
     OpenApiRouter::new()
         .routes(routes!(health))
         .routes(routes!(ready))
@@ -75,7 +72,7 @@ struct Status {
 #[utoipa::path(get, path = "/api/v1/status", tag = "daemon", responses((status = OK, body = Status)))]
 async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
     let (context, mut listeners, mut modules) = (&running.context, BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-    for port in &running.ports {
+    for port in &context.ports {
         listeners.entry(port.name.to_owned()).or_default().push(port.address.to_string());
     }
     for module in &running.modules {

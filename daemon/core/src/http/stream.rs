@@ -61,6 +61,20 @@ pub fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, Problem> {
     id.map(Some).ok_or_else(|| Problem::invalid("`Last-Event-ID` is not the id of an event"))
 }
 
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Resume {
+    /// The position to go on after; 0 for all that is stored.
+    pub after: Option<i64>,
+}
+
+impl Resume {
+    /// A client that reconnects repeats its URL, so the header comes first.
+    pub fn position(&self, headers: &HeaderMap) -> Result<Option<i64>, Problem> {
+        Ok(last_event_id(headers)?.or(self.after))
+    }
+}
+
 /// Streams until the source ends, the caller's login is revoked or the daemon stops.
 pub fn respond(context: Arc<Context>, caller: Caller, source: impl Source) -> Response {
     let batches = stream::unfold(source, async |mut source| Some((source.next().await, source)));

@@ -31,7 +31,8 @@ macro_rules! migrations {
         )),+]
     };
 }
-const MIGRATIONS: &[(&str, &str, &str)] = migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat"];
+const MIGRATIONS: &[(&str, &str, &str)] =
+    migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat", "0005_notify"];
 
 /// Where the data is.
 #[derive(Clone)]
@@ -144,7 +145,10 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
         true => "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
         false => "PRAGMA journal_mode = WAL",
     };
-    sqlx::raw_sql(mode).execute(&pool).await.map_err(|error| open_error(path, error))?;
+    if let Err(error) = sqlx::raw_sql(mode).execute(&pool).await {
+        pool.close().await;
+        return Err(open_error(path, error));
+    }
     Ok(pool)
 }
 

@@ -65,6 +65,16 @@ impl Store {
         })
         .await
     }
+
+    /// [`Store::write_once`] for a unit that needs only one keeper.
+    pub async fn write_once_with<K: Keeper, T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        key: Option<IdempotencyKey>,
+        bytes: usize,
+        work: impl for<'a> FnOnce(&'a mut K, &'a mut Unit) -> Work<'a, T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.write_once(key, bytes, |writer| writer.with_keeper(work)).await
+    }
 }
 
 #[derive(Default)]

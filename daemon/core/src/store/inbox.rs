@@ -34,13 +34,14 @@ struct TypedJob<W, D, T> {
     work: Option<W>,
     outcome: Option<Result<T, Refusal>>,
     done: D,
+    hops: u8,
 }
 
 pub(super) fn job<T: Send + 'static>(
     work: impl for<'a> FnOnce(&'a mut Writer) -> Work<'a, T> + Send + 'static,
     done: impl FnOnce(Result<T, Error>) + Send + 'static,
 ) -> Box<dyn Job> {
-    Box::new(TypedJob { work: Some(work), outcome: None, done })
+    Box::new(TypedJob { work: Some(work), outcome: None, done, hops: super::HOPS.try_with(|hops| *hops).unwrap_or(0) })
 }
 
 impl<W, D, T> Job for TypedJob<W, D, T>
@@ -52,7 +53,9 @@ where
     fn run<'a>(&'a mut self, writer: &'a mut Writer) -> Work<'a, ()> {
         Box::pin(async move {
             if let Some(work) = self.work.take() {
+                (writer.unit.first_hops, writer.unit.hops) = (self.hops, self.hops);
                 self.outcome = Some(Error::split(work(writer).await)?);
+                writer.unit.first_hops = 0;
             }
             Ok(())
         })

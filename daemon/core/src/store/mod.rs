@@ -36,6 +36,11 @@ use tokio::sync::oneshot;
 /// What a unit's work returns: `|writer| Box::pin(async move { … })`.
 pub type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
 
+tokio::task_local! {
+    /// The hop count of the request that this task serves. Messages in its units start there.
+    pub(crate) static HOPS: u8;
+}
+
 /// A handle to the store.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -48,6 +53,7 @@ struct Shared {
     failure: Mutex<Option<StoreError>>,
     disk_full: AtomicBool,
     commits: AtomicU64,
+    recoveries: AtomicU64,
 }
 
 impl Store {
@@ -59,6 +65,7 @@ impl Store {
             failure: Mutex::default(),
             disk_full: AtomicBool::default(),
             commits: AtomicU64::default(),
+            recoveries: AtomicU64::default(),
         })))
     }
 
@@ -120,6 +127,11 @@ impl Store {
 
     pub fn commits(&self) -> u64 {
         self.0.commits.load(Ordering::Relaxed)
+    }
+
+    /// How often the keepers were loaded again after a failed commit.
+    pub fn recoveries(&self) -> u64 {
+        self.0.recoveries.load(Ordering::Relaxed)
     }
 
     pub fn free_bytes(&self) -> Option<u64> {

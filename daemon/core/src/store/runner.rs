@@ -4,7 +4,7 @@ use super::inbox::Job;
 use super::unit::Effect;
 use super::{Keepers, Store, Unit, Writer};
 use crate::bus::Bus;
-use crate::{Error, StoreError, clock};
+use crate::{Error, StoreError, clock, values};
 use futures_util::FutureExt;
 use sqlx::AssertSqlSafe;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,6 +16,8 @@ use tokio::time::Instant;
 const COMMIT_TIME: Duration = Duration::from_millis(10);
 /// Deadlines are wall-clock times and sleep is not, so look again this often in case the clock was set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// The stored counter runs ahead, so that a message which gets an id but which nobody keeps costs no write.
+const IDS_AHEAD: i64 = 10_000;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Runner {
@@ -31,7 +33,7 @@ pub(crate) struct Runner {
 impl Runner {
     /// Loads every keeper's state.
     pub async fn start(store: Store, bus: Bus, keepers: Keepers) -> Result<Self, StoreError> {
-        let writer = Writer { unit: Unit::new(store.read().await?), keepers, bus };
+        let writer = Writer { unit: Unit::new(store.read().await?, bus), keepers };
         let mut runner = Runner { store, writer, current: None, bytes: 0, stored_last_id: 0 };
         runner.load().await?;
         Ok(runner)
@@ -48,6 +50,11 @@ impl Runner {
                 self.recover(error).await;
             }
         }
+        let unit = &mut self.writer.unit;
+        if unit.last_id < self.stored_last_id {
+            // If it fails, some ids stay unused.
+            let _ = unit.db.execute("UPDATE counter SET last_id = ?", values![unit.last_id]).await;
+        }
         self.writer.unit.db.close().await;
         store.0.database.close().await;
     }
@@ -60,7 +67,7 @@ impl Runner {
 
     async fn load(&mut self) -> Result<(), StoreError> {
         self.begin().await?;
-        let Writer { unit, keepers, .. } = &mut self.writer;
+        let Writer { unit, keepers } = &mut self.writer;
         self.stored_last_id = unit.db.fetch_number("SELECT last_id FROM counter", []).await?.unwrap_or_default();
         unit.last_id = self.stored_last_id;
         for (kind, keeper) in &mut keepers.0 {
@@ -92,7 +99,7 @@ impl Runner {
     }
 
     async fn handle_deadlines(&mut self) -> Result<(), StoreError> {
-        let Writer { unit, keepers, .. } = &mut self.writer;
+        let Writer { unit, keepers } = &mut self.writer;
         for (kind, keeper) in &mut keepers.0 {
             if unit.deadlines.get(kind).is_some_and(|&deadline| deadline <= unit.now) {
                 unit.deadlines.remove(kind);
@@ -109,7 +116,7 @@ impl Runner {
         // Locking the counter gives PostgreSQL one writer at a time too, so ids follow commit order.
         let begin = if unit.db.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN; SELECT 1 FROM counter FOR UPDATE" };
         unit.db.script(begin).await?;
-        (unit.now, unit.weight) = (clock::now(), 0);
+        (unit.now, unit.weight, unit.first_hops, unit.hops) = (clock::now(), 0, 0, 0);
         self.check_disk().await
     }
 
@@ -137,19 +144,20 @@ impl Runner {
         self.writer.take_in_added().await?;
         self.writer.flush().await?;
         let unit = &mut self.writer.unit;
-        match unit.last_id {
-            // A transaction that changed nothing costs no write.
-            id if id == self.stored_last_id => unit.db.script("COMMIT").await?,
-            id => unit.db.script(AssertSqlSafe(format!("UPDATE counter SET last_id = {id}; COMMIT"))).await?,
+        if unit.last_id <= self.stored_last_id {
+            unit.db.script("COMMIT").await?;
+        } else {
+            let id = unit.last_id + if unit.db.is_sqlite() { IDS_AHEAD } else { 0 };
+            unit.db.script(AssertSqlSafe(format!("UPDATE counter SET last_id = {id}; COMMIT"))).await?;
+            self.stored_last_id = id;
         }
-        self.stored_last_id = unit.last_id;
         self.store.0.commits.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 
     /// Delivers and acknowledges in commit order, or tells every unit of the failure.
     fn finish(&mut self, commit: &Result<(), StoreError>) {
-        let Writer { unit, bus, .. } = &mut self.writer;
+        let unit = &mut self.writer.unit;
         self.store.0.inbox.release(std::mem::take(&mut self.bytes));
         unit.added.clear();
         unit.effects.extend(self.current.take().map(Effect::Finish));
@@ -160,7 +168,7 @@ impl Runner {
                     Effect::Finish(job) => job.finish(commit.clone()),
                     _ if commit.is_err() => (),
                     Effect::Call(call) => call(),
-                    Effect::Deliver(message) => bus.deliver(message.sender(), message.view()),
+                    Effect::Deliver(message) => unit.bus.deliver(message.sender(), message.view()),
                 }
             }
         };
@@ -189,6 +197,7 @@ impl Runner {
             }
         }
         *store.0.failure.lock() = None;
+        store.0.recoveries.fetch_add(1, Ordering::Relaxed);
         tracing::info!("the store works again");
     }
 

@@ -2,7 +2,7 @@
 
 use super::inbox::Job;
 use super::{Db, Keeper};
-use crate::bus::Envelope;
+use crate::bus::{Bus, Envelope, Message, Qos};
 use crate::clock::Millis;
 use crate::{Refusal, RefusalKind};
 use foldhash::HashMap;
@@ -28,9 +28,12 @@ pub(super) enum Added {
 
 pub struct Unit {
     pub db: Db,
+    pub(super) bus: Bus,
     pub(super) now: Millis,
     pub(super) last_id: i64,
     pub(super) disk_full: bool,
+    /// The hop count of the request that the running unit serves.
+    pub(super) first_hops: u8,
     /// The hop count that messages added now will carry.
     pub(super) hops: u8,
     /// About how many bytes this commit writes.
@@ -41,9 +44,26 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub(super) fn new(db: Db) -> Self {
+    pub(super) fn new(db: Db, bus: Bus) -> Self {
         let (added, effects, deadlines) = Default::default();
-        Unit { db, now: 0, last_id: 0, disk_full: false, hops: 0, weight: 0, added, effects, deadlines }
+        Unit {
+            db,
+            bus,
+            now: 0,
+            last_id: 0,
+            disk_full: false,
+            first_hops: 0,
+            hops: 0,
+            weight: 0,
+            added,
+            effects,
+            deadlines,
+        }
+    }
+
+    /// The hop count that messages added now will carry.
+    pub fn hops(&self) -> u8 {
+        self.hops
     }
 
     /// When this transaction began.
@@ -85,9 +105,40 @@ impl Unit {
         self.added.push_back(Added::Publish(message.with_hops(self.hops)));
     }
 
-    /// Adds a message that no owner is asked about: an owner's result under its own prefix, or an event.
+    /// Adds a message that no owner is asked about: an owner's result under its own prefix, or an event. It keeps
+    /// its id if it has one.
     pub fn emit(&mut self, message: Envelope) {
-        self.added.push_back(Added::Emit(message.with_hops(self.hops)));
+        let hops = self.hops.max(message.hops());
+        self.added.push_back(Added::Emit(message.with_hops(hops)));
+    }
+
+    /// Emits timeline entries that are stored already, each given by its position and topic. `json` is called only
+    /// for those that somebody wants, which in a wide fan-out are few.
+    pub fn emit_entries(
+        &mut self,
+        mut entries: Vec<(i64, String)>,
+        hops: u8,
+        json: impl Fn(i64) -> String + Send + 'static,
+    ) {
+        let bus = self.bus.clone();
+        let routes = bus.routes();
+        let is_kept = |(_, topic): &mut (i64, String)| routes.is_kept(&Message::new(topic, b"", Qos::AtLeastOnce));
+        for (id, topic) in entries.extract_if(.., is_kept) {
+            self.emit(
+                Envelope::new(Message::new(&topic, json(id).as_bytes(), Qos::AtLeastOnce), None)
+                    .with_id(id)
+                    .with_hops(hops),
+            );
+        }
+        drop(routes);
+        // Asked only then, since a reader who comes before the commit cannot find them on disk.
+        self.after_commit(move || {
+            for (id, topic) in entries {
+                if bus.routes().has_live_subscriber(&topic) {
+                    bus.deliver(None, Message { id, ..Message::new(&topic, json(id).as_bytes(), Qos::AtLeastOnce) });
+                }
+            }
+        });
     }
 
     /// Runs `effect` on the writer's task once the commit is on disk; never if it fails.

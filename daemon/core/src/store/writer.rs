@@ -2,7 +2,7 @@
 
 use super::unit::{Added, Effect};
 use super::{Keeper, Keepers, Unit};
-use crate::bus::{Bus, Envelope, MAX_HOPS};
+use crate::bus::{Envelope, MAX_HOPS};
 use crate::{Error, Refusal, StoreError, topic};
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -11,7 +11,6 @@ use std::sync::Arc;
 pub struct Writer {
     pub unit: Unit,
     pub(super) keepers: Keepers,
-    pub(super) bus: Bus,
 }
 
 impl Writer {
@@ -28,7 +27,8 @@ impl Writer {
 
     /// Publishes a message that [`crate::bus::Courier::way`] has let through, and returns its id.
     pub async fn publish(&mut self, message: Envelope) -> Result<i64, Error> {
-        let id = self.publish_one(message).await?;
+        let hops = message.hops().max(self.unit.first_hops);
+        let id = self.publish_one(message.with_hops(hops)).await?;
         if !self.unit.added.is_empty() {
             Box::pin(self.take_in_added()).await?;
         }
@@ -52,9 +52,11 @@ impl Writer {
     }
 
     async fn publish_one(&mut self, message: Envelope) -> Result<i64, Error> {
-        let owner = if topic::is_plain(message.topic()) { None } else { self.bus.routes().keeper_of(message.topic()) };
+        let owner =
+            if topic::is_plain(message.topic()) { None } else { self.unit.bus.routes().keeper_of(message.topic()) };
         let Some(owner) = owner else {
             self.check_room(&message)?;
+            let message = self.number(message);
             return Ok(self.emit(message));
         };
         self.unit.check_room()?;
@@ -64,14 +66,13 @@ impl Writer {
     }
 
     fn check_room(&self, message: &Envelope) -> Result<(), Refusal> {
-        if self.unit.disk_full && self.bus.routes().takes_room(&message.view()) {
+        if self.unit.disk_full && self.unit.bus.routes().takes_room(&message.view()) {
             self.unit.check_room()?;
         }
         Ok(())
     }
 
-    fn emit(&mut self, message: Envelope) -> i64 {
-        let message = self.number(message);
+    fn emit(&mut self, message: Arc<Envelope>) -> i64 {
         let id = message.id();
         self.offer(&message);
         self.unit.effects.push(Effect::Deliver(message));
@@ -79,8 +80,14 @@ impl Writer {
     }
 
     fn number(&mut self, message: Envelope) -> Arc<Envelope> {
+        let id = self.unit.next_id();
+        self.enter(message.with_id(id))
+    }
+
+    /// What keepers add from now on is caused by this message.
+    fn enter(&mut self, message: Envelope) -> Arc<Envelope> {
         self.unit.hops = message.hops().saturating_add(1);
-        Arc::new(message.with_id(self.unit.next_id()))
+        Arc::new(message)
     }
 
     fn offer(&mut self, message: &Arc<Envelope>) {
@@ -94,6 +101,7 @@ impl Writer {
         while let Some(added) = self.unit.added.pop_front() {
             let message = match added {
                 Added::Emit(message) => {
+                    let message = if message.id() == 0 { self.number(message) } else { self.enter(message) };
                     self.emit(message);
                     continue;
                 }
@@ -104,7 +112,7 @@ impl Writer {
                 tracing::warn!(?topic, "a chain of messages was stopped after {MAX_HOPS} hops");
                 continue;
             }
-            let checked = self.bus.routes().check_publish(message.sender(), &message.view());
+            let checked = self.unit.bus.routes().check_publish(message.sender(), &message.view());
             let outcome = match checked {
                 Ok(()) => Error::split(self.publish_one(message).await)?.map(drop),
                 refused => refused,
@@ -113,7 +121,7 @@ impl Writer {
                 tracing::warn!(?topic, cause = refusal.reason, "a message that the daemon published was refused");
             }
         }
-        self.unit.hops = 0;
+        self.unit.hops = self.unit.first_hops;
         Ok(())
     }
 

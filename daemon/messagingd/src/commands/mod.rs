@@ -3,6 +3,7 @@
 pub mod chat;
 pub mod messages;
 pub mod mqtt;
+pub mod notify;
 pub mod queue;
 pub mod status;
 pub mod tokens;

@@ -8,6 +8,7 @@ use reqwest::Method;
 
 pub fn check(options: &Options) -> anyhow::Result<()> {
     let (plan, source) = options.plan()?;
+    plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     match source.file() {
         Some(file) => output::line(format_args!("{} is valid.", file.display()))?,
         None => output::line("There is no configuration file; the built-in defaults apply.")?,

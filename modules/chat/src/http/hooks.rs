@@ -1,7 +1,7 @@
 //! Incoming webhooks in the form of Slack's.
 
 use super::{Routes, Service};
-use crate::keeper::{self, Hook};
+use crate::keeper::{self, Hook, Rooms};
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -41,16 +41,11 @@ async fn add_webhook(
 ) -> Result<(StatusCode, Json<Hook>), Problem> {
     let (name, secret) = (body.value.name.unwrap_or_else(|| "webhook".into()), hex::encode(auth::random_bytes::<24>()));
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
-    let base = chat
-        .context
-        .config
-        .public_url
-        .as_ref()
-        .map_or_else(|| format!("http://{host}"), |url| format!("{}{}", url.origin, url.path));
+    let base = chat.context.config.public_url.as_ref().map_or_else(|| format!("http://{host}"), ToString::to_string);
     let (url, label) = (format!("{base}/api/v1/chat/hooks/{secret}"), name.clone());
     let (key, who) = (caller.idempotency_key(&body.raw), caller.principal);
     let (made, was_made) = tokio::sync::oneshot::channel();
-    let id = chat.write(key, 0, |rooms, unit| {
+    let id = chat.context.store.write_once_with(key, 0, |rooms: &mut Rooms, unit| {
         Box::pin(async move { rooms.add_hook(unit, &who, &room, &label, &secret).await.inspect(|_| _ = made.send(())) })
     });
     let id = id.await?;
@@ -79,10 +74,12 @@ async fn delete_webhook(
     caller: Caller,
     Path((room, id)): Path<(String, i64)>,
 ) -> Result<StatusCode, Problem> {
-    chat.write(None, 0, move |rooms, unit| {
-        Box::pin(async move { rooms.delete_hook(unit, &caller.principal, &room, id).await })
-    })
-    .await?;
+    chat.context
+        .store
+        .write_once_with(None, 0, move |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.delete_hook(unit, &caller.principal, &room, id).await })
+        })
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -100,7 +97,11 @@ async fn post_by_webhook(
         .find(|(name, _)| name == "payload")
         .filter(|_| !body.trim_ascii_start().starts_with(b"{"));
     let text = text_of(&parse_json(field.as_ref().map_or(&body, |(_, json)| json.as_bytes()))?);
-    chat.write(None, text.len(), |rooms, unit| Box::pin(async move { rooms.post_by_hook(unit, &secret, text).await }))
+    chat.context
+        .store
+        .write_once_with(None, text.len(), |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.post_by_hook(unit, &secret, text).await })
+        })
         .await?;
     Ok("ok")
 }

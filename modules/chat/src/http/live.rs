@@ -11,7 +11,7 @@ use axum::response::Response;
 use jiff::tz::TimeZone;
 use messaging_core::auth::{Action, LoginError};
 use messaging_core::clock;
-use messaging_core::http::stream::{self, Events, Source};
+use messaging_core::http::stream::{self, Events, Resume, Source};
 use messaging_core::http::{Caller, List, Path, Problem, Query, wait_time};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -31,13 +31,6 @@ struct Session {
     /// Any text that tells this tab from the user's others.
     #[serde(default)]
     session: String,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Resume {
-    /// The cursor to go on after; 0 for all that history shows.
-    after: Option<i64>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -120,11 +113,11 @@ async fn stream_room(
     caller: Caller,
     Path(name): Path<String>,
     Query(Session { session }): Query<Session>,
-    Query(Resume { after }): Query<Resume>,
+    Query(resume): Query<Resume>,
     Query(zone): Query<Zone>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (start, zone) = (stream::last_event_id(&headers)?.or(after).map_or(Start::Present, Start::After), zone.get()?);
+    let (start, zone) = (resume.position(&headers)?.map_or(Start::Present, Start::After), zone.get()?);
     let follower = Follower::new(&chat, caller.principal.clone(), &name, session, start)?;
     Ok(stream::respond(chat.context.clone(), caller, RoomStream { follower, zone, has_begun: false }))
 }

@@ -3,7 +3,7 @@
 use super::{Routes, Service, Zone, respond};
 use crate::event::{Event, Kind, View, Viewer};
 use crate::history::Selection;
-use crate::keeper::Draft;
+use crate::keeper::{Draft, Rooms};
 use crate::{Chat, room};
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -58,9 +58,11 @@ async fn post_message(
     let (who, draft) = (caller.principal.clone(), Draft::from(body.value));
     let (viewer, echo) = (author_view(&chat, &who, &name, zone.get()?), draft.clone());
     // Only the id and the time are kept with an idempotency key, so that removing the message leaves no copy.
-    let posted = chat.write(caller.idempotency_key(&body.raw), body.raw.len(), |rooms, unit| {
-        Box::pin(async move { rooms.post(unit, Some(&who), &name, draft).await })
-    });
+    let posted = chat.context.store.write_once_with(
+        caller.idempotency_key(&body.raw),
+        body.raw.len(),
+        |rooms: &mut Rooms, unit| Box::pin(async move { rooms.post(unit, Some(&who), &name, draft).await }),
+    );
     let (id, time) = posted.await?;
     let event = Event::of_message(
         &chat.context.auth,
@@ -109,7 +111,11 @@ async fn list_messages(
 /// Remove all messages
 #[utoipa::path(delete, path = "/api/v1/chat/rooms/{room}/messages", tag = "chat", params(("room" = String, Path)), responses((status = NO_CONTENT)))]
 async fn clear_room(State(chat): Service, caller: Caller, Path(name): Path<String>) -> Result<StatusCode, Problem> {
-    chat.write(None, 0, |rooms, unit| Box::pin(async move { rooms.clear(unit, &caller.principal, &name).await }))
+    chat.context
+        .store
+        .write_once_with(None, 0, |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.clear(unit, &caller.principal, &name).await })
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -144,7 +150,7 @@ async fn edit_message(
         return Err(Refusal::invalid("an edit cannot change `reply_to`").into());
     }
     let viewer = author_view(&chat, &caller.principal, &name, zone.get()?);
-    let edited = chat.write(None, body.raw.len(), move |rooms, unit| {
+    let edited = chat.context.store.write_once_with(None, body.raw.len(), move |rooms: &mut Rooms, unit| {
         Box::pin(
             async move { Ok(viewer.json(&rooms.edit(unit, &caller.principal, (&name, id), body.value.into()).await?)) },
         )
@@ -160,9 +166,11 @@ async fn remove_message(
     caller: Caller,
     Path((name, id)): Path<(String, i64)>,
 ) -> Result<StatusCode, Problem> {
-    chat.write(None, 0, move |rooms, unit| {
-        Box::pin(async move { rooms.remove(unit, &caller.principal, &name, id).await })
-    })
-    .await?;
+    chat.context
+        .store
+        .write_once_with(None, 0, move |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.remove(unit, &caller.principal, &name, id).await })
+        })
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -5,12 +5,12 @@ mod live;
 mod messages;
 mod rooms;
 
-use crate::{Chat, settings};
+use crate::Chat;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use jiff::tz::TimeZone;
-use messaging_core::Refusal;
+use messaging_core::{Refusal, clock};
 use serde::Deserialize;
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
@@ -33,7 +33,7 @@ struct Zone {
 
 impl Zone {
     fn get(&self) -> Result<Option<TimeZone>, Refusal> {
-        self.tz.as_deref().map(settings::time_zone).transpose()
+        self.tz.as_deref().map(clock::time_zone).transpose()
     }
 }
 

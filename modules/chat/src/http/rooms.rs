@@ -1,6 +1,7 @@
 //! Rooms, their members, and read markers.
 
 use super::{Routes, Service};
+use crate::keeper::Rooms;
 use crate::room::{self, Room};
 use crate::settings::{Changes, History};
 use crate::{Chat, history, sql};
@@ -132,7 +133,7 @@ async fn put_room(
     changes: JsonBody<Changes>,
 ) -> Result<(StatusCode, Json<RoomView>), Problem> {
     let (who, room) = (caller.principal.clone(), name.clone());
-    let is_new = chat.write(None, changes.raw.len(), |rooms, unit| {
+    let is_new = chat.context.store.write_once_with(None, changes.raw.len(), |rooms: &mut Rooms, unit| {
         Box::pin(async move { rooms.configure(unit, &who, &room, changes.value).await })
     });
     let status = if is_new.await? { StatusCode::CREATED } else { StatusCode::OK };
@@ -143,7 +144,11 @@ async fn put_room(
 /// Delete a room with its messages
 #[utoipa::path(delete, path = "/api/v1/chat/rooms/{room}", tag = "chat", params(("room" = String, Path)), responses((status = NO_CONTENT)))]
 async fn delete_room(State(chat): Service, caller: Caller, Path(name): Path<String>) -> Result<StatusCode, Problem> {
-    chat.write(None, 0, |rooms, unit| Box::pin(async move { rooms.delete(unit, &caller.principal, &name).await }))
+    chat.context
+        .store
+        .write_once_with(None, 0, |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.delete(unit, &caller.principal, &name).await })
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -161,7 +166,7 @@ async fn set_member(
     (room, user): (String, String),
     moderates: Option<bool>,
 ) -> Result<StatusCode, Problem> {
-    let changed = chat.write(None, 0, move |rooms, unit| {
+    let changed = chat.context.store.write_once_with(None, 0, move |rooms: &mut Rooms, unit| {
         Box::pin(async move { rooms.set_member(unit, &caller.principal, (&room, &user), moderates).await })
     });
     Ok(changed.await.map(|()| StatusCode::NO_CONTENT)?)
@@ -207,9 +212,10 @@ async fn mark_read(
     body: JsonBody<ReadMarker>,
 ) -> Result<Json<RoomView>, Problem> {
     let (who, room) = (caller.principal.clone(), chat.room(&caller.principal, Action::Subscribe, &name)?);
-    let marked = chat.write(caller.idempotency_key(&body.raw), 0, move |rooms, unit| {
-        Box::pin(async move { rooms.mark_read(unit, &who, &name, body.value.id).await })
-    });
+    let marked =
+        chat.context.store.write_once_with(caller.idempotency_key(&body.raw), 0, move |rooms: &mut Rooms, unit| {
+            Box::pin(async move { rooms.mark_read(unit, &who, &name, body.value.id).await })
+        });
     marked.await?;
     Ok(Json(view(&chat, &caller.principal, &room, false).await?))
 }

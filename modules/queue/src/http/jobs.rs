@@ -6,7 +6,7 @@ use super::{Routes, Service, check_batch, wait_time};
 use crate::QueueService;
 use crate::address::{Address, Kind};
 use crate::job::{self, Content, Job, NewJob, Receipt};
-use crate::keeper::{Failure, Lease, Sent, Take};
+use crate::keeper::{Failure, Lease, Queues, Sent, Take};
 use crate::settings::{MAX_DURATION, MAX_LEASE, milliseconds};
 use axum::Json;
 use axum::extract::State;
@@ -206,9 +206,11 @@ async fn send(service: &QueueService, caller: Caller, address: Address, body: Ve
             .map_err(|refusal| if is_list { Refusal::invalid(format!("job {index}: {refusal}")) } else { refusal })
     };
     let jobs = fields.into_iter().enumerate().map(read).collect::<Result<Vec<_>, _>>()?;
-    let sent = service.write_once(caller.idempotency_key(&body), body.len(), |queues, unit| {
-        Box::pin(async move { queues.send(unit, Some(&who), &address, jobs).await })
-    });
+    let sent = service.context.store.write_once_with(
+        caller.idempotency_key(&body),
+        body.len(),
+        |queues: &mut Queues, unit| Box::pin(async move { queues.send(unit, Some(&who), &address, jobs).await }),
+    );
     let sent = sent.await?;
     let answer = if is_list {
         SentOneOrMany::Many(List::whole(sent))
@@ -268,14 +270,15 @@ async fn take(
     let deadline = Instant::now() + wait;
     loop {
         let (shared, attempt, at) = (service.clone(), take.clone(), address.clone());
-        let taken = service.write_once(caller.idempotency_key(&body.raw), 0, |queues, unit| {
-            Box::pin(async move {
-                match queues.take_or_wait(unit, &at, attempt, None).await? {
-                    jobs if jobs.is_empty() => Err(nothing_to_take().into()),
-                    jobs => Ok(to_json(&shared, &jobs, None, None)),
-                }
-            })
-        });
+        let taken =
+            service.context.store.write_once_with(caller.idempotency_key(&body.raw), 0, |queues: &mut Queues, unit| {
+                Box::pin(async move {
+                    match queues.take_or_wait(unit, &at, attempt, None).await? {
+                        jobs if jobs.is_empty() => Err(nothing_to_take().into()),
+                        jobs => Ok(to_json(&shared, &jobs, None, None)),
+                    }
+                })
+            });
         match (taken.await, deadline.saturating_duration_since(Instant::now())) {
             (Err(Error::Refused(refusal)), left) if refusal == nothing_to_take() => {
                 if left.is_zero() || service.context.stopping.is_cancelled() {
@@ -355,19 +358,20 @@ async fn settle(
 ) -> Result<Json<Count>, Problem> {
     check_batch("the number of receipts", receipts.len().max(1))?;
     let receipts = receipts.iter().map(|text| text.parse()).collect::<Result<Vec<Receipt>, _>>()?;
-    let settled = service.write_once(caller.idempotency_key(body), body.len(), |queues, unit| {
-        Box::pin(async move {
-            let (shelf, heads) = queues.leased(unit, &caller.principal, &address, &receipts).await?;
-            let count = heads.len() as i64;
-            match how {
-                Settlement::Ack => queues.acknowledge(unit, shelf, &heads).await?,
-                Settlement::Extend(time) => queues.extend(unit, shelf, &heads, time).await?,
-                Settlement::Release { delay, error } => {
-                    queues.fail(unit, shelf, heads, Failure::Released { delay, error: error.as_deref() }).await?;
+    let settled =
+        service.context.store.write_once_with(caller.idempotency_key(body), body.len(), |queues: &mut Queues, unit| {
+            Box::pin(async move {
+                let (shelf, heads) = queues.leased(unit, &caller.principal, &address, &receipts).await?;
+                let count = heads.len() as i64;
+                match how {
+                    Settlement::Ack => queues.acknowledge(unit, shelf, &heads).await?,
+                    Settlement::Extend(time) => queues.extend(unit, shelf, &heads, time).await?,
+                    Settlement::Release { delay, error } => {
+                        queues.fail(unit, shelf, heads, Failure::Released { delay, error: error.as_deref() }).await?;
+                    }
                 }
-            }
-            Ok(Count { count })
-        })
-    });
+                Ok(Count { count })
+            })
+        });
     Ok(Json(settled.await?))
 }

@@ -4,6 +4,7 @@ use super::views::{JobView, QueueView};
 use super::{Routes, Service, check_batch, jobs};
 use crate::QueueService;
 use crate::address::{Address, Kind};
+use crate::keeper::Queues;
 use crate::settings::Changes;
 use axum::Json;
 use axum::extract::State;
@@ -174,7 +175,7 @@ async fn redrive(
     while let Some(from) = after {
         let key = caller.idempotency_key(&body.raw).map(|key| key.for_step(from));
         let (who, address, ids) = (caller.principal.clone(), address.clone(), ids.clone());
-        let slice = service.write_once(key, 0, move |queues, unit| {
+        let slice = service.context.store.write_once_with(key, 0, move |queues: &mut Queues, unit| {
             Box::pin(async move { queues.redrive(unit, &who, &address, ids.as_deref(), from).await })
         });
         let (count, next) = slice.await?;

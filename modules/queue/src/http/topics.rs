@@ -6,6 +6,7 @@ use super::{Routes, Service, check_batch, wait_time};
 use crate::QueueService;
 use crate::address::{Address, Kind};
 use crate::follower::Follower;
+use crate::keeper::Queues;
 use crate::settings::{Changes, MAX_DURATION, milliseconds};
 use async_trait::async_trait;
 use axum::Json;
@@ -104,11 +105,15 @@ async fn add_post(
 ) -> Result<(StatusCode, Json<Post>), Problem> {
     let (address, who, NewPost { text, ttl }) = (topic(&name)?, caller.principal.clone(), body.value);
     let (ttl, payload) = (ttl.map(|seconds| milliseconds("ttl", seconds, 0, MAX_DURATION)).transpose()?, text.clone());
-    let posted = service.write_once(caller.idempotency_key(&body.raw), text.len(), move |queues, unit| {
-        Box::pin(async move {
-            Ok((queues.post(unit, Some(&who), &address, (payload.as_bytes(), &[]), ttl).await?, unit.now()))
-        })
-    });
+    let posted = service.context.store.write_once_with(
+        caller.idempotency_key(&body.raw),
+        text.len(),
+        move |queues: &mut Queues, unit| {
+            Box::pin(async move {
+                Ok((queues.post(unit, Some(&who), &address, (payload.as_bytes(), &[]), ttl).await?, unit.now()))
+            })
+        },
+    );
     let ((id, expires_at), now) = posted.await?;
     let from = (!caller.principal.is_anonymous()).then(|| caller.principal.user.name.to_string());
     Ok((

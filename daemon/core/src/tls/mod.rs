@@ -1,0 +1,14 @@
+//! TLS, with rustls.
+
+mod client;
+
+pub use client::{certificates, client_config};
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use std::sync::Arc;
+
+const HAS_VERSIONS: &str = "the provider has TLS 1.2 and 1.3";
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}

@@ -1,0 +1,154 @@
+//! The pipeline inside the writer: an event is stored in the commit of its message, and resolved there or later.
+
+mod accounts;
+mod deliveries;
+mod digests;
+mod fanout;
+pub mod sql;
+mod timers;
+
+pub use deliveries::Outcome;
+pub use fanout::Progress;
+
+use crate::Notifications;
+use crate::resolver::{self, Verdict};
+use crate::sql::Delivery;
+use async_trait::async_trait;
+use foldhash::HashSet;
+use messaging_core::bus::{Envelope, MAX_HOPS, Matches};
+use messaging_core::clock::{self, Millis};
+use messaging_core::store::{Keeper, Unit, Value};
+use messaging_core::{StoreError, auth};
+use std::sync::Arc;
+use timers::Arrival;
+
+/// The recipients that one commit resolves, and the rows that it deletes in the background.
+const SLICE: usize = 2048;
+/// What has outlived `notify.lifetime` is deleted in rounds, at most this much later.
+const MAX_EXPIRY_SLACK: Millis = 3_600_000;
+
+/// What the open transaction has collected and not written yet.
+#[derive(Default)]
+struct Unwritten {
+    arrivals: Vec<Arrival>,
+    events: Vec<sql::EventRow>,
+    inbox: Vec<[Value; 4]>,
+    gathered: Vec<[Value; 5]>,
+    new_deliveries: Vec<Delivery>,
+    changed_deliveries: Vec<Delivery>,
+    /// Notifiers that have new work.
+    notifiers: HashSet<String>,
+}
+
+pub struct Pipeline {
+    service: Arc<Notifications>,
+    unwritten: Unwritten,
+    /// How many more recipients this commit resolves.
+    budget: usize,
+    /// Some stored event has not been begun, so new ones wait behind it.
+    has_backlog: bool,
+    started_at: Millis,
+}
+
+impl Pipeline {
+    pub fn new(service: Arc<Notifications>) -> Self {
+        Pipeline {
+            service,
+            unwritten: Unwritten::default(),
+            budget: SLICE,
+            has_backlog: false,
+            started_at: clock::now(),
+        }
+    }
+
+    fn expiry_of(&self, time: Millis) -> Millis {
+        let lifetime = clock::after(0, self.service.config.load().lifetime.0);
+        time + lifetime + (lifetime / 100).min(MAX_EXPIRY_SLACK)
+    }
+
+    async fn write(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let Unwritten { events, inbox, gathered, new_deliveries, changed_deliveries, notifiers, arrivals } =
+            std::mem::take(&mut self.unwritten);
+        self.unwritten.arrivals = arrivals;
+        if !events.is_empty() {
+            unit.wake_at::<Self>(self.expiry_of(unit.now()));
+        }
+        sql::add_events(&mut unit.db, events).await?;
+        sql::add_to_inboxes(&mut unit.db, inbox).await?;
+        sql::gather(&mut unit.db, gathered).await?;
+        sql::add_deliveries(&mut unit.db, new_deliveries).await?;
+        sql::change_deliveries(&mut unit.db, changed_deliveries).await?;
+        if !notifiers.is_empty() {
+            let service = self.service.clone();
+            unit.after_commit(move || notifiers.into_iter().for_each(|notifier| service.wake_worker(notifier)));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Keeper for Pipeline {
+    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        (self.unwritten, self.budget) = (Unwritten::default(), SLICE);
+        let secret = sql::secret(&mut unit.db, "links", || auth::random_bytes::<32>().into()).await?;
+        self.service.secret.store(Some(Arc::new(secret)));
+        let preferences = sql::preferences(&mut unit.db).await?;
+        *self.service.preferences.write() = preferences;
+        self.unwritten.notifiers = sql::busy_notifiers(&mut unit.db).await?;
+        Ok(())
+    }
+
+    fn keep(&mut self, unit: &mut Unit, message: &Arc<Envelope>) {
+        let (config, topic, mut matches) = (self.service.config.load(), message.topic(), Matches::new());
+        config.book.filters.find(topic, |_| true, &mut matches);
+        for (entry, _) in matches {
+            let (resolver, now) = (&entry.value, unit.now());
+            let rule = &resolver.policy().name;
+            let verdict = resolver::evaluate(resolver.as_ref(), &self.service.context, message, now);
+            let mut tallies = self.service.tallies.lock();
+            let tally = tallies.entry(rule.clone()).or_default();
+            match verdict {
+                Verdict::Accepted(_) if message.hops() >= MAX_HOPS => {
+                    tracing::warn!(?rule, ?topic, "a chain of notifications was stopped after {MAX_HOPS} hops");
+                }
+                Verdict::Accepted(record) => {
+                    tally.accepted += 1;
+                    record.faults.first().inspect(|fault| tally.add_fault(rule, topic, fault, now));
+                    unit.add_weight(message.size() + 2 * record.content.body.len());
+                    self.unwritten.arrivals.push(Arrival::New(resolver.clone(), record));
+                }
+                Verdict::Declined(key) => {
+                    tally.declined += 1;
+                    self.unwritten.arrivals.extend(key.map(|key| Arrival::Withdrawal(resolver.clone(), key)));
+                }
+                Verdict::Faulty(fault) => tally.add_fault(rule, topic, &fault, now),
+            }
+        }
+    }
+
+    async fn flush(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        if !self.unwritten.arrivals.is_empty() {
+            self.take_in_arrivals(unit).await?;
+        }
+        self.budget = SLICE;
+        self.write(unit).await
+    }
+
+    async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
+        let now = unit.now();
+        self.end_timers(unit).await?;
+        self.resolve_stored_events(unit).await?;
+        self.write(unit).await?;
+        self.send_digests(unit).await?;
+        let cutoff = now - clock::after(0, self.service.config.load().lifetime.0);
+        let oldest = sql::expire(&mut unit.db, cutoff, SLICE).await?;
+        let expiry = oldest.map(|time| if time <= cutoff { now } else { self.expiry_of(time) });
+        Ok(sql::next_deadline(&mut unit.db).await?.into_iter().chain(expiry).min())
+    }
+
+    async fn erase_user(&mut self, unit: &mut Unit, user_id: i64) -> Result<(), StoreError> {
+        self.flush(unit).await?;
+        self.service.preferences.write().remove(&user_id);
+        sql::erase_user(&mut unit.db, user_id).await
+    }
+}

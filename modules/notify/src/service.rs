@@ -1,0 +1,136 @@
+//! The module's state outside the writer.
+
+use crate::preferences::Preferences;
+use crate::{Config, sql, worker};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use foldhash::HashMap;
+use hmac::{Hmac, KeyInit, Mac};
+use messaging_core::bus::Interest;
+use messaging_core::clock::{Millis, Time};
+use messaging_core::{Context, Module, StoreError};
+use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::Sha256;
+use std::sync::{Arc, LazyLock};
+use tokio::sync::Notify;
+
+/// A rule's faults are logged at most this often.
+const FAULT_LOG_INTERVAL: Millis = 60_000;
+const LINK_TAG_BYTES: usize = 16;
+
+pub struct Notifications {
+    pub(crate) context: Arc<Context>,
+    pub(crate) config: ArcSwap<Config>,
+    /// By user, for those who have any. Only the writer changes them.
+    pub(crate) preferences: RwLock<HashMap<i64, Arc<Preferences>>>,
+    /// Signs unsubscribe links.
+    pub(crate) secret: ArcSwapOption<Vec<u8>>,
+    pub(crate) tallies: Mutex<HashMap<String, Tally>>,
+    /// Wakes each notifier's worker. A worker starts with its first delivery.
+    bells: Mutex<HashMap<String, Arc<Notify>>>,
+}
+
+/// What a rule has seen since the start.
+#[derive(Clone, Default, Serialize, utoipa::ToSchema)]
+pub struct Tally {
+    pub accepted: u64,
+    pub declined: u64,
+    pub faults: u64,
+    pub last_fault: Option<LastFault>,
+    #[serde(skip)]
+    logged_at: Millis,
+}
+
+#[derive(Clone, Serialize, utoipa::ToSchema)]
+pub struct LastFault {
+    time: Time,
+    topic: String,
+    cause: String,
+}
+
+impl Tally {
+    pub fn add_fault(&mut self, rule: &str, topic: &str, cause: &str, now: Millis) {
+        self.faults += 1;
+        self.last_fault = Some(LastFault { time: Time(now), topic: topic.into(), cause: cause.into() });
+        if now - self.logged_at >= FAULT_LOG_INTERVAL {
+            self.logged_at = now;
+            tracing::warn!(?rule, ?topic, ?cause, count = self.faults, "a rule could not evaluate an event");
+        }
+    }
+}
+
+pub fn hmac(key: &[u8]) -> Hmac<Sha256> {
+    Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
+}
+
+impl Notifications {
+    pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
+        let (preferences, secret, tallies, bells) = Default::default();
+        Notifications { context, config: ArcSwap::from_pointee(config), preferences, secret, tallies, bells }
+    }
+
+    pub(crate) fn announce_interest(&self) {
+        let book = &self.config.load().book;
+        let interest = Some(book.filters.clone() as Arc<dyn Interest>).filter(|_| !book.resolvers.is_empty());
+        self.context.bus.set_interest(Self::NAME, interest);
+    }
+
+    pub(crate) fn preferences_of(&self, user_id: i64) -> Arc<Preferences> {
+        static NONE: LazyLock<Arc<Preferences>> = LazyLock::new(Arc::default);
+        self.preferences.read().get(&user_id).unwrap_or(&NONE).clone()
+    }
+
+    pub(crate) fn wake_worker(self: &Arc<Self>, notifier: String) {
+        let mut bells = self.bells.lock();
+        let bell = bells.entry(notifier).or_insert_with_key(|notifier| {
+            let bell = Arc::<Notify>::default();
+            self.context.spawn_until_stop(worker::run(self.clone(), notifier.clone(), bell.clone()));
+            bell
+        });
+        bell.notify_one();
+    }
+
+    pub(crate) fn wake_all_workers(&self) {
+        self.bells.lock().values().for_each(|bell| bell.notify_one());
+    }
+
+    fn sign(&self, text: &[u8]) -> Hmac<Sha256> {
+        hmac(self.secret.load().as_ref().expect("the keeper loads before anything runs")).chain_update(text)
+    }
+
+    /// The same for every attempt, and unlike those of other installations.
+    pub(crate) fn delivery_name(&self, id: i64) -> String {
+        format!("msg_{}_{id}", hex::encode(&self.sign(b"installation").finalize().into_bytes()[..6]))
+    }
+
+    pub(crate) fn unsubscribe_url(&self, user_id: i64, rule: &str, notifier: &str) -> String {
+        let claim = format!("{user_id}/{rule}/{notifier}").into_bytes();
+        let token =
+            URL_SAFE_NO_PAD.encode([&self.sign(&claim).finalize().into_bytes()[..LINK_TAG_BYTES], &claim].concat());
+        format!("{}/api/v1/notify/unsubscribe/{token}", self.context.public_url())
+    }
+
+    /// The user, rule and notifier of an unsubscribe link.
+    pub(crate) fn read_unsubscribe_token(&self, token: &str) -> Option<(i64, String, String)> {
+        let bytes = URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (tag, claim) = bytes.split_at_checked(LINK_TAG_BYTES)?;
+        self.sign(claim).verify_truncated_left(tag).ok()?;
+        let mut parts = str::from_utf8(claim).ok()?.split('/');
+        Some((parts.next()?.parse().ok()?, parts.next()?.into(), parts.next()?.into()))
+    }
+
+    pub(crate) async fn report(&self) -> Result<Value, StoreError> {
+        let (pending, failed) = sql::count_deliveries(&mut self.context.store.read().await?).await?;
+        let (config, tallies) = (self.config.load(), self.tallies.lock());
+        Ok(json!({
+            "rules": config.book.resolvers.len(),
+            "accepted_events": tallies.values().map(|tally| tally.accepted).sum::<u64>(),
+            "faulty_events": tallies.values().map(|tally| tally.faults).sum::<u64>(),
+            "pending_deliveries": pending,
+            "failed_deliveries": failed,
+        }))
+    }
+}
