@@ -85,7 +85,7 @@ SCENARIOS = {
     "backlog": Scenario("offline", "rss_with_backlog_mib"),
     "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib", peers=()),
     "jobs": jobs("http"),
-    "jobs-backlog": jobs("http", "--backlog 5000000", peers=["valkey-server"]),
+    "jobs-backlog": jobs("http", "--backlog 5000000", peers=["valkey-server", "rabbitmq-server"]),
     "jobs-mqtt": jobs("mqtt", peers=()),
     "jobs-line": jobs("line", peers=()),
     "jobs-sqs": jobs("sqs", "--batch 10"),

@@ -1,6 +1,7 @@
 """Starts messagingd and its peers on loopback, each fresh and in a folder of its own."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -52,7 +53,12 @@ def wait_for(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
 
 @contextlib.contextmanager
 def running(
-    setup: Setup, command: list[str], folder: Path, ports: dict[str, int], environment: dict[str, str] | None = None
+    setup: Setup,
+    command: list[str],
+    folder: Path,
+    ports: dict[str, int],
+    environment: dict[str, str] | None = None,
+    is_probed: bool = True,
 ) -> Iterator[Server]:
     log = folder / "server.log"
     with log.open("wb") as output:
@@ -65,8 +71,9 @@ def running(
             start_new_session=True,
         )
     try:
-        for port in ports.values():
+        for port in ports.values() if is_probed else []:
             wait_for(port, process, log)
+        time.sleep(0 if is_probed else 1)
         yield Server(process.pid, ports)
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -141,6 +148,13 @@ def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str
         folder, port, binary = Path(path), free_port(), setup.binaries[name]
         if name == OURS:
             started = messagingd(setup, folder, protocol, config)
+        elif name == "eventserver":
+            ports = {"source": port, "clients": free_port()}
+            (folder / "config").mkdir()
+            settings = {"eventListenerPort": ports["source"], "clientListenerPort": ports["clients"]}
+            (folder / "config" / "config.json").write_text(json.dumps(settings))
+            # A probe of its ports would count as a source.
+            started = running(setup, [binary], folder, ports, is_probed=False)
         elif name == "rabbitmq-server":
             started = rabbitmq(setup, folder, port)
         else:

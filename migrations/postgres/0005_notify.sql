@@ -3,7 +3,6 @@ CREATE TABLE notify_events (
     id BIGINT PRIMARY KEY,
     rule TEXT COLLATE "C" NOT NULL,
     time BIGINT NOT NULL,
-    actor_id BIGINT,
     due_at BIGINT, -- NULL once every recipient is resolved
     progress TEXT COLLATE "C" NOT NULL, -- JSON: how far that has come
     entry TEXT COLLATE "C" NOT NULL, -- JSON: what inboxes show
@@ -11,7 +10,13 @@ CREATE TABLE notify_events (
 );
 CREATE INDEX notify_events_by_rule ON notify_events (rule, id);
 CREATE INDEX notify_events_by_due ON notify_events (due_at, id) WHERE due_at IS NOT NULL;
-CREATE INDEX notify_events_by_actor ON notify_events (actor_id) WHERE actor_id IS NOT NULL;
+
+-- Who caused an event, or one that a digest lists. It is erased with them.
+CREATE TABLE notify_actors (
+    event_id BIGINT NOT NULL,
+    user_id BIGINT NOT NULL,
+    PRIMARY KEY (event_id, user_id)
+);
 
 CREATE TABLE notify_inbox (
     user_id BIGINT NOT NULL,
@@ -39,12 +44,13 @@ CREATE INDEX notify_deliveries_held ON notify_deliveries (user_id) WHERE state =
 CREATE INDEX notify_deliveries_failed ON notify_deliveries (state, id) WHERE state = 3;
 
 CREATE TABLE notify_timers (
-    id BYTEA PRIMARY KEY, -- a digest of its scope and the users that its event names
+    id BYTEA PRIMARY KEY, -- a digest of its scope and of whom it is for
     scope BYTEA NOT NULL, -- a digest of its kind, rule and key
-    kind BIGINT NOT NULL, -- 0 cooldown, 1 digest, 2 delay, 3 silence
+    kind BIGINT NOT NULL, -- 0 cooldown, 1 digest, 2 delay, 3 silence, 4 a retained value that has been told
     rule TEXT COLLATE "C" NOT NULL,
     due_at BIGINT NOT NULL,
-    number BIGINT NOT NULL, -- from the counter of ids
+    number BIGINT NOT NULL, -- from the counter of ids, or the digest of a retained value
+    actor_id BIGINT,
     record TEXT COLLATE "C" -- for a delay or a silence: the event that waits
 );
 CREATE INDEX notify_timers_by_scope ON notify_timers (scope);

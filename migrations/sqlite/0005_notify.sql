@@ -3,7 +3,6 @@ CREATE TABLE notify_events (
     id INTEGER PRIMARY KEY,
     rule TEXT NOT NULL,
     time INTEGER NOT NULL,
-    actor_id INTEGER,
     due_at INTEGER, -- NULL once every recipient is resolved
     progress TEXT NOT NULL, -- JSON: how far that has come
     entry TEXT NOT NULL, -- JSON: what inboxes show
@@ -11,7 +10,13 @@ CREATE TABLE notify_events (
 ) STRICT;
 CREATE INDEX notify_events_by_rule ON notify_events (rule, id);
 CREATE INDEX notify_events_by_due ON notify_events (due_at, id) WHERE due_at IS NOT NULL;
-CREATE INDEX notify_events_by_actor ON notify_events (actor_id) WHERE actor_id IS NOT NULL;
+
+-- Who caused an event, or one that a digest lists. It is erased with them.
+CREATE TABLE notify_actors (
+    event_id INTEGER NOT NULL,
+    user_id INTEGER NOT NULL,
+    PRIMARY KEY (event_id, user_id)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE notify_inbox (
     user_id INTEGER NOT NULL,
@@ -39,12 +44,13 @@ CREATE INDEX notify_deliveries_held ON notify_deliveries (user_id) WHERE state =
 CREATE INDEX notify_deliveries_failed ON notify_deliveries (state, id) WHERE state = 3;
 
 CREATE TABLE notify_timers (
-    id BLOB PRIMARY KEY, -- a digest of its scope and the users that its event names
+    id BLOB PRIMARY KEY, -- a digest of its scope and of whom it is for
     scope BLOB NOT NULL, -- a digest of its kind, rule and key
-    kind INTEGER NOT NULL, -- 0 cooldown, 1 digest, 2 delay, 3 silence
+    kind INTEGER NOT NULL, -- 0 cooldown, 1 digest, 2 delay, 3 silence, 4 a retained value that has been told
     rule TEXT NOT NULL,
     due_at INTEGER NOT NULL,
-    number INTEGER NOT NULL, -- from the counter of ids
+    number INTEGER NOT NULL, -- from the counter of ids, or the digest of a retained value
+    actor_id INTEGER,
     record TEXT -- for a delay or a silence: the event that waits
 ) STRICT;
 CREATE INDEX notify_timers_by_scope ON notify_timers (scope);

@@ -46,16 +46,47 @@ def make_certificate(stem, key="rsa:2048"):
     return files
 
 
+@contextlib.contextmanager
+def serving(command, port, **options):
+    """Runs another project's server."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            eventually(lambda: is_listening(port) or process.poll() is not None)
+            assert process.poll() is None
+            yield
+        finally:
+            process.terminate()
+
+
+def mosquitto_server(conf, port):
+    return serving(["/usr/sbin/mosquitto", "-c", conf], port, cwd=conf.parent)
+
+
+def mqtt(program, port, *arguments):
+    """Runs mosquitto_pub or mosquitto_sub to its end."""
+    command = [f"mosquitto_{program}", "-h", "127.0.0.1", "-p", str(port), "-V", "5", "-q", "1", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+
+
 class Daemon:
     def __init__(self, folder, extra):
         self.folder = folder
         self.config = folder / "messaging.toml"
-        self.config.write_text(f"data_dir = 'data'\nhttp.listen = '127.0.0.1:0'\nmqtt.listen = '127.0.0.1:0'\n{extra}")
+        self.configure(extra)
         self.run()
 
+    def configure(self, extra):
+        listeners = [f"{name}.listen = '127.0.0.1:0'" for name in ["http", "mqtt"] if f"{name}.listen" not in extra]
+        self.config.write_text("\n".join(["data_dir = 'data'", *listeners, extra]))
+
+    def logs(self, *parts):
+        """Waits for a line of the log that has all these parts."""
+        log = self.folder / "log"
+        eventually(lambda: any(all(part in line for part in parts) for line in log.read_text().splitlines()))
+
     def run(self):
-        with (self.folder / "output").open("w") as output:
-            self.process = subprocess.Popen([BINARY, "--config", self.config], stdout=output)
+        with (self.folder / "output").open("w") as output, (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen([BINARY, "--config", self.config], stdout=output, stderr=log)
 
     def wait_until_ready(self):
         listeners = self.folder / "data" / "listeners"
@@ -121,6 +152,7 @@ def start(tmp_path):
     yield start_one
     for daemon in daemons:
         daemon.process.terminate()
+        print((daemon.folder / "log").read_text()[-3000:])
         assert daemon.process.wait(PATIENCE) == 0
 
 

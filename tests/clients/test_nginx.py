@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import subprocess
 import time
 import urllib.request
 
-from conftest import PATIENCE, eventually, free_port, is_listening
+from conftest import PATIENCE, free_port, serving
 
 # nginx gives up on an upstream that is silent for 60 s.
 IDLE_SECONDS = 70
@@ -20,12 +19,8 @@ def nginx(folder, upstream):
     server = f"listen 127.0.0.1:{port}; location / {{ proxy_pass http://127.0.0.1:{upstream}; }}"
     http = f"http {{ access_log off; {paths} server {{ {server} }} }}"
     (folder / "nginx.conf").write_text(f"daemon off; master_process off; pid nginx.pid; events {{}} {http}")
-    with subprocess.Popen(["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"]) as process:
-        try:
-            eventually(lambda: is_listening(port))
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+    with serving(["/usr/sbin/nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"], port):
+        yield f"http://127.0.0.1:{port}"
 
 
 def next_data(stream):

@@ -71,8 +71,10 @@ REQUESTS = [
     ],
     *[
         ("GET", f"/home_a/json?poll=1&{query}", {}, None)
-        for query in "since=all since=none since=10m since=100 since={hour} since={first} since=AAAAAAAAAAAA id={first} "
-        "message=x title=json priority=4,max p=3 tags=a,b since=x priority=9".split()
+        for query in [
+            *(f"since={it}" for it in ["all", "none", "10m", "100", "{hour}", "{first}", "AAAAAAAAAAAA", "x"]),
+            *["id={first}", "message=x", "title=json", "priority=4,max", "p=3", "tags=a,b", "priority=9"],
+        ]
     ],
     ("GET", "/home_none,home_b/json?poll=1&since={first}", {"Priority": "u=3, i"}, None),
     *[

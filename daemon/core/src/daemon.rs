@@ -2,7 +2,7 @@
 
 use crate::auth::{ADMIN, Accounts, Auth, JwtLogins, UserChange};
 use crate::bus::{Budget, Bus};
-use crate::config::{HTTP, Plan, Port};
+use crate::config::{Address, HTTP, Plan, Port};
 use crate::data_dir::{self, DataDir};
 use crate::listen::Listener;
 use crate::module::Built;
@@ -10,6 +10,8 @@ use crate::retained::Retained;
 use crate::store::{self, IdempotencyKeys, Keepers, Location, Runner, Store, Vacuum};
 use crate::{Context, Setup, http};
 use anyhow::{Context as _, bail};
+use arc_swap::ArcSwap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinHandle;
@@ -24,6 +26,8 @@ pub struct Daemon {
     modules: Vec<Arc<dyn Built>>,
     writer: JoinHandle<()>,
     folder: DataDir,
+    /// The settings that hold until a restart.
+    fixed: BTreeMap<String, Vec<u8>>,
 }
 
 impl Daemon {
@@ -33,8 +37,13 @@ impl Daemon {
         let folder = path.exists().then(|| DataDir::lock(path)).transpose()?;
         let mut listeners = plan.ports.iter().copied().map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
         let folder = folder.map_or_else(|| DataDir::lock(path), Ok)?;
-        let ports: Vec<_> =
-            listeners.iter().map(|listener| Port { address: listener.bound, ..listener.port }).collect();
+        let ports: Vec<_> = listeners
+            .iter()
+            .map(|listener| Port {
+                address: Address { socket: listener.bound, ..listener.port.address },
+                ..listener.port
+            })
+            .collect();
 
         check_not_emptied(&plan.database, &folder)?;
         let store = Store::open(&plan.database, plan.config.store.clone()).await?;
@@ -44,12 +53,15 @@ impl Daemon {
             auth: Auth::new(plan.roles(), plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
             store,
             budget: Budget::new(&plan.config.limits),
-            config: plan.config,
+            config: ArcSwap::from_pointee(plan.config),
+            tls: Default::default(),
+            reload_warning: Default::default(),
             ports,
             tasks: Default::default(),
             stopping: Default::default(),
         });
 
+        plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
         context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
         setup.add_keeper(Accounts(context.auth.clone()));
@@ -66,18 +78,46 @@ impl Daemon {
             module.clone().start(listeners.extract_if(.., |listener| own.contains(&listener.port)).collect());
         }
         debug_assert!(listeners.iter().all(|listener| listener.port.name == HTTP));
-        http::serve(&context, &modules, listeners);
+        http::serve(&context, &modules, listeners, &folder);
         let lines: String = context.ports.iter().map(|port| format!("{} {}\n", port.name, port.address)).collect();
         // A daemon on a full disk must still start, so that backlogs can drain.
         if let Err(error) = folder.write(data_dir::LISTENERS, &lines) {
             tracing::warn!("{error:#}");
         }
-        Ok(Daemon { context, is_first_start, modules, writer, folder })
+        Ok(Daemon { context, is_first_start, modules, writer, folder, fixed: plan.fixed })
     }
 
-    /// Applies a configuration that was read again, to open connections too.
-    pub fn reload(&self, plan: Plan) {
-        self.context.auth.set_roles(plan.roles());
+    /// Applies a configuration that was read again, to open connections too. A bad one changes nothing.
+    pub fn reload(&self, plan: anyhow::Result<Plan>) {
+        let warning = match plan {
+            Ok(plan) => {
+                let changed = plan
+                    .fixed
+                    .keys()
+                    .chain(self.fixed.keys())
+                    .filter(|key| plan.fixed.get(*key) != self.fixed.get(*key));
+                let changed = Vec::from_iter(BTreeSet::from_iter(changed.map(|key| format!("`{key}`")))).join(", ");
+                self.apply(plan);
+                tracing::info!("the settings were reloaded");
+                Some(format!("a restart is needed for the change to {changed}"))
+                    .filter(|_| !changed.is_empty())
+                    .inspect(|text| tracing::warn!("{text}"))
+            }
+            Err(error) => Some(format!("the configuration was not reloaded, and the old settings stay: {error:#}"))
+                .inspect(|text| tracing::error!("{text}")),
+        };
+        *self.context.reload_warning.lock() = warning;
+    }
+
+    fn apply(&self, plan: Plan) {
+        let (context, old) = (&self.context, self.context.config());
+        context.auth.set_roles(plan.roles());
+        let mut config = plan.config;
+        (config.data_dir, config.http.allowed_origins) = (old.data_dir.clone(), old.http.allowed_origins.clone());
+        context.budget.resize(&config.limits);
+        context.store.configure(config.store.clone());
+        context.config.store(Arc::new(config));
+        plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
         for planned in plan.modules {
             if let Some(module) = self.modules.iter().find(|module| module.name() == planned.name) {
                 module.clone().reload(planned.config);
@@ -97,7 +137,9 @@ impl Daemon {
         if let Err(error) = self.writer.await {
             tracing::error!(%error, "the writer failed");
         }
-        let _ = std::fs::remove_file(self.folder.file(data_dir::LISTENERS));
+        for name in [data_dir::LISTENERS, data_dir::SOCKET] {
+            let _ = std::fs::remove_file(self.folder.file(name));
+        }
     }
 }
 
@@ -107,7 +149,7 @@ fn check_not_emptied(database: &Location, folder: &DataDir) -> anyhow::Result<()
         && path.metadata().is_ok_and(|file| file.len() == 0)
         && folder.file(data_dir::ADMIN_TOKEN).exists()
     {
-        bail!(store::damaged(path, "it is empty"));
+        bail!(store::Damaged::new(path, "it is empty"));
     }
     Ok(())
 }

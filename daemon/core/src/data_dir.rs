@@ -11,7 +11,15 @@ pub const ADMIN_TOKEN: &str = "admin.token";
 /// While the daemon runs: one line for each listener, with its name, a space and its address.
 pub const LISTENERS: &str = "listeners";
 
+/// While the daemon runs without a plain HTTP listener: where commands reach it.
+pub const SOCKET: &str = "commands.socket";
+
 const STICKY: u32 = 0o1000;
+
+/// Whether a daemon is running on the folder.
+pub fn is_in_use(path: &Path) -> bool {
+    File::open(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
 
 /// The folder, locked against a second daemon for as long as this lives.
 pub(crate) struct DataDir {

@@ -9,6 +9,7 @@ pub mod data_dir;
 mod error;
 pub mod http;
 pub mod listen;
+pub mod metrics;
 mod module;
 pub mod retained;
 pub mod store;

@@ -4,8 +4,12 @@ use crate::auth::{Auth, Grant};
 use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
 use crate::config::{Addresses, Config, HTTP, Port, Review, Table};
 use crate::listen::Listener;
+use crate::metrics::Metrics;
 use crate::store::{Keeper, Keepers, Store, Urgency};
+use crate::tls::Tls;
+use arc_swap::{ArcSwap, Guard};
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::any::{Any, TypeId};
 use std::fmt::Debug;
@@ -16,7 +20,10 @@ use utoipa_axum::router::OpenApiRouter;
 
 /// The shared services.
 pub struct Context {
-    pub config: Config,
+    pub(crate) config: ArcSwap<Config>,
+    pub(crate) tls: Tls,
+    /// What the last reload has left undone.
+    pub(crate) reload_warning: Mutex<Option<String>>,
     /// The addresses that were bound.
     pub ports: Vec<Port>,
     pub bus: Bus,
@@ -29,14 +36,19 @@ pub struct Context {
 }
 
 impl Context {
+    /// As it was last loaded.
+    pub fn config(&self) -> Guard<Arc<Config>> {
+        self.config.load()
+    }
+
     /// Where a listener is, as a URL for this machine.
     pub fn url_of(&self, listener: &str) -> Option<String> {
-        self.ports.iter().find(|port| port.name == listener).map(Port::url)
+        self.ports.iter().find(|port| port.name == listener).map(|port| port.address.url())
     }
 
     /// What links to the daemon start with.
     pub fn public_url(&self) -> String {
-        self.config.public_url.as_ref().map(ToString::to_string).or_else(|| self.url_of(HTTP)).unwrap_or_default()
+        self.config().public_url.as_ref().map(ToString::to_string).or_else(|| self.url_of(HTTP)).unwrap_or_default()
     }
 
     /// Publishes an event of the daemon's at QoS 0. `payload` is called only if somebody wants it.
@@ -91,6 +103,8 @@ pub trait Module: Send + Sync + Sized + 'static {
     /// The `$` prefixes that it owns. They stay reserved while it is switched off.
     const PREFIXES: &'static [&'static str] = &[];
     const GRANTS: &'static [Grant] = &[];
+    /// Keys and tables that a reload does not apply, besides `enabled` and every `listen`.
+    const RESTART_KEYS: &'static [&'static str] = &[];
     type Config: DeserializeOwned + Debug + Send + 'static;
 
     /// Its `listen` keys, each with the path of the table it is in. All are bound before anything starts.
@@ -117,9 +131,13 @@ pub trait Module: Send + Sync + Sized + 'static {
     /// Takes over a configuration that was read again. Its listeners stay as they are.
     fn reload(self: Arc<Self>, _config: Self::Config) {}
 
-    /// Its part of `messagingd status`.
+    /// Its part of `messagingd status`. What is wrong goes in a list under `warnings`.
     fn status(&self) -> impl Future<Output = serde_json::Value> + Send {
         async { serde_json::json!({}) }
+    }
+
+    fn metrics(&self, _metrics: &mut Metrics) -> impl Future<Output = ()> + Send {
+        async {}
     }
 
     /// Tells its tasks to finish, where [`Context::stopping`] alone does not. The store still works.
@@ -132,12 +150,19 @@ pub struct ModuleKind {
     pub(crate) name: &'static str,
     pub(crate) prefixes: &'static [&'static str],
     pub(crate) grants: &'static [Grant],
+    pub(crate) restart_keys: &'static [&'static str],
     pub(crate) plan: fn(&Table<'_>) -> anyhow::Result<Planned>,
 }
 
 impl ModuleKind {
     pub const fn of<M: Module>() -> Self {
-        ModuleKind { name: M::NAME, prefixes: M::PREFIXES, grants: M::GRANTS, plan: plan::<M> }
+        ModuleKind {
+            name: M::NAME,
+            prefixes: M::PREFIXES,
+            grants: M::GRANTS,
+            restart_keys: M::RESTART_KEYS,
+            plan: plan::<M>,
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -181,6 +206,7 @@ pub(crate) trait Built: Send + Sync {
     fn start(self: Arc<Self>, listeners: Vec<Listener>);
     fn reload(self: Arc<Self>, config: AnyConfig);
     fn status(&self) -> BoxFuture<'_, serde_json::Value>;
+    fn metrics<'a>(&'a self, metrics: &'a mut Metrics) -> BoxFuture<'a, ()>;
     fn stop(&self);
 }
 
@@ -203,6 +229,10 @@ impl<M: Module> Built for M {
 
     fn status(&self) -> BoxFuture<'_, serde_json::Value> {
         Box::pin(Module::status(self))
+    }
+
+    fn metrics<'a>(&'a self, metrics: &'a mut Metrics) -> BoxFuture<'a, ()> {
+        Box::pin(Module::metrics(self, metrics))
     }
 
     fn stop(&self) {

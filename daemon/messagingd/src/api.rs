@@ -2,12 +2,11 @@
 
 use crate::Options;
 use anyhow::{Context, anyhow, bail};
-use messaging_core::config::{Plan, Port};
+use messaging_core::config::{Address, Plan};
 use messaging_core::data_dir;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::Value;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
@@ -24,31 +23,40 @@ pub struct Api {
 /// Runs a command against the daemon that the options name.
 pub fn run(options: &Options, command: impl AsyncFnOnce(&Api) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let api = Api::find(options)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command(&api))
+    crate::block_on(command(&api))
 }
 
 impl Api {
-    fn find(options: &Options) -> anyhow::Result<Self> {
+    pub fn find(options: &Options) -> anyhow::Result<Self> {
+        let mut client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE_TIMEOUT);
         let url = match &options.url {
-            Some(url) if url.starts_with("http://") => url.trim_end_matches('/').to_owned(),
-            Some(url) => bail!("--url is {url:?}, and must start with http://"),
-            None => format!("http://{}", http_address(&options.plan()?.0)?),
+            Some(url) if url.starts_with("http://") || url.starts_with("https://") => {
+                url.trim_end_matches('/').to_owned()
+            }
+            Some(url) => bail!("--url is {url:?}, and must start with http:// or https://"),
+            None => {
+                let plan = options.outline()?;
+                match plain_listener(&plan) {
+                    Some(address) => address.url(),
+                    None => {
+                        client = client.unix_socket(plan.config.data_dir.join(data_dir::SOCKET));
+                        "http://localhost".into()
+                    }
+                }
+            }
         };
         let token = match &options.token {
             Some(token) => token.clone(),
             None => {
-                let file = options.plan()?.0.config.data_dir.join(data_dir::ADMIN_TOKEN);
+                let file = options.outline()?.config.data_dir.join(data_dir::ADMIN_TOKEN);
                 std::fs::read_to_string(&file).with_context(|| {
                     let advice = "Start the daemon first, run this as its user, or give --config or --token";
                     format!("no token. {advice}. Cannot read {}", file.display())
                 })?
             }
         };
-        let client = Client::builder()
-            .tls_certs_only([])
-            .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
+        // Reading the system's authorities takes longer than most commands.
+        let client = if url.starts_with("https://") { client } else { client.tls_certs_only([]) };
         Ok(Api { client: client.build()?, url, token: token.trim().into() })
     }
 
@@ -119,13 +127,12 @@ impl Api {
 }
 
 /// Where the running daemon says it listens, which the configuration cannot know for port 0.
-fn http_address(plan: &Plan) -> anyhow::Result<SocketAddr> {
-    let running = std::fs::read_to_string(plan.config.data_dir.join(data_dir::LISTENERS)).unwrap_or_default();
-    let bound = running.lines().find_map(|line| line.strip_prefix("http ")?.parse().ok());
-    let address = bound.or(plan.config.http.listen.0.first().copied());
-    address
-        .map(|address| Port { name: "http", address }.reachable())
-        .context("`http.listen` is empty, so there is no way to reach the daemon")
+fn plain_listener(plan: &Plan) -> Option<Address> {
+    let addresses = match std::fs::read_to_string(plan.config.data_dir.join(data_dir::LISTENERS)) {
+        Ok(running) => running.lines().filter_map(|line| line.strip_prefix("http ")?.parse().ok()).collect(),
+        Err(_) => plan.config.http.listen.0.clone(),
+    };
+    addresses.into_iter().find(Address::is_plain)
 }
 
 /// The API takes null to mean that a setting is cleared.

@@ -7,4 +7,5 @@ pub const MODULES: &[ModuleKind] = &[
     ModuleKind::of::<messaging_queue::QueueService>(),
     ModuleKind::of::<messaging_chat::Chat>(),
     ModuleKind::of::<messaging_notify::Notifications>(),
+    ModuleKind::of::<messaging_relay::Relay>(),
 ];

@@ -2,12 +2,13 @@
 
 mod api;
 mod commands;
+mod import;
 mod logging;
 mod output;
 mod serve;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{chat, messages, mqtt, notify, queue, status, tokens, users};
+use commands::{backup, chat, manuals, messages, mqtt, notify, queue, relay, status, tokens, users};
 use messaging_core::config::{Plan, Source};
 use messagingd::MODULES;
 use std::path::PathBuf;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// An MQTT broker and message bus that has on disk what it acknowledges.
+/// MQTT broker, job queue, chat and notification server
 #[derive(Parser)]
 #[command(name = "messagingd", version)]
 struct Cli {
@@ -44,6 +45,11 @@ impl Options {
     fn plan(&self) -> anyhow::Result<(Plan, Source)> {
         let source = Source::find(self.config.as_deref())?;
         Ok((Plan::new(&source, MODULES)?, source))
+    }
+
+    /// For commands, whose user may not be able to read the keys that the configuration names.
+    fn outline(&self) -> anyhow::Result<Plan> {
+        Plan::outline(&Source::find(self.config.as_deref())?, MODULES)
     }
 }
 
@@ -77,6 +83,21 @@ enum Command {
     /// Test rules, and look at notifications and their deliveries
     #[command(subcommand)]
     Notify(notify::Command),
+    /// Look at and steer the stream of follower events
+    #[command(subcommand)]
+    Relay(relay::Command),
+    /// Copy the database to a file, also while the daemon runs
+    Backup { file: PathBuf },
+    /// Put a backup in place of the database, while the daemon is stopped
+    Restore { file: PathBuf },
+    /// Take over the settings and users of Mosquitto or ntfy
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -105,5 +126,15 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::Chat(command) => api::run(options, async |api| command.run(api).await),
         Command::Notify(command) => api::run(options, async |api| command.run(api).await),
         Command::Mqtt(command) => api::run(options, async |api| command.run(api).await),
+        Command::Relay(command) => api::run(options, async |api| command.run(api).await),
+        Command::Backup { file } => block_on(backup::backup(options, &file)),
+        Command::Restore { file } => block_on(backup::restore(options, &file)),
+        Command::Import(command) => block_on(command.run(options)),
+        Command::Completions { shell } => manuals::print_completions(shell),
+        Command::Manuals { folder } => manuals::write_pages(&folder),
     }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

@@ -1,10 +1,11 @@
 //! Running the daemon in this process.
 
 use crate::Options;
-use crate::logging::Logging;
+use crate::logging::{self, Logging};
 use messaging_core::config::{LogFormat, Plan, Source};
 use messaging_core::{Daemon, data_dir};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -32,13 +33,14 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     let mut hangup = signal(SignalKind::hangup())?;
     let daemon = Daemon::start(plan).await?;
     daemon.context.spawn_until_stop(give_memory_back());
-    let folder = &daemon.context.config.data_dir;
+    let folder = &daemon.context.config().data_dir;
     daemon.context.ports.iter().for_each(|port| tracing::info!("{} listens on {}", port.name, port.address));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %folder.display(), "ready");
-    // Text between the lines would break a reader of JSON logs.
-    if daemon.is_first_start
-        && (matches!(daemon.context.config.log.format, LogFormat::Text) || std::io::stdout().is_terminal())
-    {
+    tell_systemd(NotifyState::Ready);
+    sd_notify::watchdog_enabled().inspect(|&timeout| daemon.context.spawn_until_stop(feed_watchdog(timeout)));
+    // Text between the lines would break a reader of JSON logs, and look odd in the journal.
+    let is_plain_log = matches!(daemon.context.config().log.format, LogFormat::Text) && !logging::goes_to_journal();
+    if daemon.is_first_start && (is_plain_log || std::io::stdout().is_terminal()) {
         let _ = std::io::stdout().write_all(greeting(&daemon, source.file()).as_bytes());
     }
     loop {
@@ -48,6 +50,7 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
             _ = hangup.recv() => reload(options, &daemon, logging),
         }
     }
+    tell_systemd(NotifyState::Stopping);
     daemon.stop().await;
     tracing::info!("stopped");
     Ok(())
@@ -62,21 +65,38 @@ async fn give_memory_back() {
 }
 
 fn reload(options: &Options, daemon: &Daemon, logging: &Logging) {
-    match options.plan() {
-        Ok((plan, _)) => {
-            logging.set_level(plan.config.log.level);
-            plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            daemon.reload(plan);
-            tracing::info!("roles, rules and the log level were reloaded; other settings need a restart");
-        }
-        Err(error) => tracing::error!("the configuration was not reloaded: {error:#}"),
+    daemon.reload(options.plan().map(|(plan, _)| {
+        logging.set_level(plan.config.log.level);
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        plan
+    }));
+}
+
+/// Does nothing unless systemd has started the daemon.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot tell systemd the daemon's state");
+    }
+}
+
+async fn feed_watchdog(timeout: Duration) {
+    loop {
+        tell_systemd(NotifyState::Watchdog);
+        tokio::time::sleep(timeout / 3).await;
     }
 }
 
 /// What to try next, in lines that work when pasted into another terminal.
 fn greeting(daemon: &Daemon, config: Option<&Path>) -> String {
-    let address = |name| daemon.context.ports.iter().find(|port| port.name == name).map(|port| port.reachable());
-    let folder = &daemon.context.config.data_dir;
+    let address = |name| {
+        daemon
+            .context
+            .ports
+            .iter()
+            .find(|port| port.name == name && port.address.is_plain())
+            .map(|port| port.address.reachable())
+    };
+    let folder = &daemon.context.config().data_dir;
     let token_file = quote(&folder.join(data_dir::ADMIN_TOKEN));
     let mut text = format!("\nWelcome. The user admin was created, and its token is in {token_file}.\n");
     if let Some(http) = address("http") {

@@ -33,7 +33,8 @@ impl Home {
 
     async fn start(self, extra: &str) -> Embedded {
         let daemon = Daemon::start(self.plan(extra)).await.unwrap();
-        Embedded { target: Target::at(&daemon.context.config.data_dir).unwrap(), daemon, home: self }
+        let target = Target::at(&daemon.context.config().data_dir).unwrap();
+        Embedded { target, daemon, home: self }
     }
 }
 
@@ -59,7 +60,7 @@ impl Embedded {
     }
 
     pub fn reload(&self, extra: &str) {
-        self.daemon.reload(self.home.plan(extra));
+        self.daemon.reload(Ok(self.home.plan(extra)));
     }
 
     pub fn context(&self) -> &Arc<Context> {

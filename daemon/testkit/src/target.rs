@@ -2,6 +2,7 @@
 
 use crate::mqtt::Connector;
 use crate::patiently;
+use messaging_core::config::Address;
 use messaging_core::data_dir;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::{Value, json};
@@ -47,7 +48,9 @@ impl Target {
     /// `None` until the daemon in this data folder is ready.
     pub(crate) fn at(folder: &Path) -> Option<Self> {
         let read = |name| std::fs::read_to_string(folder.join(name)).ok();
-        let listener = |line: &str| line.split_once(' ').map(|(name, at)| (name.to_owned(), at.parse().unwrap()));
+        let listener = |line: &str| {
+            line.split_once(' ').map(|(name, at)| (name.to_owned(), at.parse::<Address>().unwrap().socket))
+        };
         let listeners = read(data_dir::LISTENERS)?.lines().filter_map(listener).collect();
         let http = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         Some(Target { listeners, admin_token: read(data_dir::ADMIN_TOKEN)?.trim().into(), http })

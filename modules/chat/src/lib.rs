@@ -21,8 +21,10 @@ pub use service::Chat;
 use keeper::Rooms;
 use messaging_core::auth::Grant;
 use messaging_core::listen::Listener;
+use messaging_core::metrics::Metrics;
 use messaging_core::{Module, Setup};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use utoipa_axum::router::OpenApiRouter;
 
 const PREFIX: &str = "$chat";
@@ -48,7 +50,17 @@ impl Module for Chat {
         self.context.spawn_until_stop(self.clone().sweep());
     }
 
+    fn reload(self: Arc<Self>, config: Config) {
+        self.config.store(Arc::new(config));
+    }
+
+    async fn metrics(&self, metrics: &mut Metrics) {
+        metrics.gauge("rooms", "Rooms", self.room_count());
+        metrics.gauge("visited_rooms", "Rooms in which somebody is present", self.visited.lock().len());
+        metrics.counter("messages", "Messages posted", self.messages.load(Ordering::Relaxed));
+    }
+
     async fn status(&self) -> serde_json::Value {
-        serde_json::json!({"rooms": self.rooms.read().values().filter(|room| !room.record().is_deleted).count()})
+        serde_json::json!({"rooms": self.room_count()})
     }
 }

@@ -4,6 +4,7 @@ use crate::Config;
 use crate::event::Event;
 use crate::live::Live;
 use crate::room::{self, Record, Room};
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Message, Qos};
@@ -12,22 +13,28 @@ use messaging_core::{Context, Refusal};
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 use tokio::sync::Notify;
 
 pub struct Chat {
     pub(crate) context: Arc<Context>,
-    pub(crate) config: Config,
+    pub(crate) config: ArcSwap<Config>,
     pub(crate) rooms: RwLock<BTreeMap<String, Arc<Room>>>,
     /// The rooms that have sessions, by id.
-    visited: Mutex<HashMap<i64, Arc<Room>>>,
+    pub(crate) visited: Mutex<HashMap<i64, Arc<Room>>>,
     first_visit: Notify,
+    pub(crate) messages: AtomicU64,
 }
 
 impl Chat {
     pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
-        let (rooms, visited, first_visit) = Default::default();
-        Chat { context, config, rooms, visited, first_visit }
+        let (rooms, visited, first_visit, messages) = Default::default();
+        Chat { context, config: ArcSwap::from_pointee(config), rooms, visited, first_visit, messages }
+    }
+
+    pub(crate) fn room_count(&self) -> usize {
+        self.rooms.read().values().filter(|room| !room.record().is_deleted).count()
     }
 
     pub(crate) fn room(&self, who: &Principal, action: Action, name: &str) -> Result<Arc<Room>, Refusal> {
@@ -101,7 +108,7 @@ impl Chat {
     }
 
     pub(crate) fn sweep_room(&self, room: &Arc<Room>) {
-        let (record, lapse): (_, Millis) = (room.record(), clock::after(0, self.config.poll_interval.0 * 2));
+        let (record, lapse): (_, Millis) = (room.record(), clock::after(0, self.config.load().poll_interval.0 * 2));
         let is_deserted = self.change_live(room, |live| {
             live.sweep(clock::now(), lapse, |who| record.check(who, Action::Subscribe).is_ok());
             live.is_deserted()
@@ -116,7 +123,6 @@ impl Chat {
 
     /// Lets sessions lapse. It sleeps while there are none.
     pub(crate) async fn sweep(self: Arc<Self>) {
-        let pause = (self.config.poll_interval.0 / 5).clamp(Duration::from_millis(10), Duration::from_secs(1));
         loop {
             let rooms = Vec::from_iter(self.visited.lock().values().cloned());
             if rooms.is_empty() {
@@ -126,6 +132,8 @@ impl Chat {
                 self.sweep_room(&room);
                 tokio::task::coop::consume_budget().await;
             }
+            let pause =
+                (self.config.load().poll_interval.0 / 5).clamp(Duration::from_millis(10), Duration::from_secs(1));
             tokio::time::sleep(pause).await;
         }
     }

@@ -1,11 +1,13 @@
 //! The broker's shared state: who is connected.
 
 use crate::Config;
+use crate::bridge::Bridge;
 use crate::client::Client;
 use crate::codec::{Fault, Reason};
 use crate::live_groups::LiveGroups;
-use crate::sessions::Sessions;
+use crate::sessions::{Cap, Sessions};
 use crate::statistics::Statistics;
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use messaging_core::Context;
 use messaging_core::auth::{Action, Principal};
@@ -18,10 +20,11 @@ use std::time::Instant;
 
 pub struct Broker {
     pub(crate) context: Arc<Context>,
-    pub(crate) config: Config,
+    pub(crate) config: ArcSwap<Config>,
     clients: DashMap<Name, Arc<Client>>,
     pub(crate) live_groups: LiveGroups,
     pub(crate) statistics: Statistics,
+    pub(crate) bridges: Vec<Arc<Bridge>>,
     pub(crate) started: Instant,
 }
 
@@ -47,9 +50,26 @@ pub fn shutting_down() -> Fault {
 }
 
 impl Broker {
-    pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
+    pub(crate) fn new(context: Arc<Context>, mut config: Config) -> Self {
+        let bridges =
+            std::mem::take(&mut config.bridges).into_iter().map(|(name, table)| Bridge::new(name, table)).collect();
         let (clients, live_groups, statistics) = Default::default();
-        Broker { context, config, clients, live_groups, statistics, started: Instant::now() }
+        Broker {
+            context,
+            config: ArcSwap::from_pointee(config),
+            clients,
+            live_groups,
+            statistics,
+            bridges,
+            started: Instant::now(),
+        }
+    }
+
+    pub(crate) fn cap(&self) -> Option<Cap> {
+        self.config
+            .load()
+            .max_backlog
+            .map(|length| Cap { length: length.get().into(), dropped: self.statistics.messages_dropped.clone() })
     }
 
     pub(crate) fn clients(&self) -> Vec<Arc<Client>> {

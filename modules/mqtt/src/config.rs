@@ -1,8 +1,10 @@
 //! The `[mqtt]` table.
 
+use crate::bridge;
 use crate::codec::MAX_PACKET_SIZE;
 use messaging_core::config::{Addresses, Size, Span};
 use serde::Deserialize;
+use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 
 #[derive(Debug, Deserialize)]
@@ -18,6 +20,7 @@ pub struct Config {
     pub(crate) receive_maximum: NonZeroU16,
     pub(crate) connect_timeout: Span,
     pub(crate) statistics_interval: Span,
+    pub(crate) bridges: BTreeMap<String, bridge::Config>,
 }
 
 impl Default for Config {
@@ -33,6 +36,7 @@ impl Default for Config {
             receive_maximum: const { NonZeroU16::new(1024).unwrap() },
             connect_timeout: Span::from_secs(10),
             statistics_interval: Span::from_secs(10),
+            bridges: BTreeMap::new(),
         }
     }
 }

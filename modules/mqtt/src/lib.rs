@@ -1,6 +1,7 @@
 //! The MQTT broker: versions 3.1, 3.1.1 and 5.0, over TCP and WebSocket.
 
 mod api;
+mod bridge;
 mod broker;
 mod client;
 mod codec;
@@ -17,29 +18,34 @@ mod websocket;
 pub use broker::Broker;
 pub use config::Config;
 
-use messaging_core::config::Addresses;
+use messaging_core::config::{Addresses, Review};
 use messaging_core::listen::Listener;
+use messaging_core::metrics::Metrics;
 use messaging_core::{Module, Setup};
 use serde_json::json;
-use sessions::{Cap, Sessions, StoredRoutes};
+use sessions::{Sessions, StoredRoutes};
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
 
 impl Module for Broker {
     const NAME: &'static str = "mqtt";
+    const RESTART_KEYS: &'static [&'static str] = &["bridges", "statistics_interval"];
     type Config = Config;
 
     fn ports(config: &Config) -> Vec<(&'static str, &Addresses)> {
         vec![(Self::NAME, &config.listen)]
     }
 
+    fn prepare(config: &mut Config, review: &mut Review<'_>) -> anyhow::Result<()> {
+        config.bridges.iter_mut().try_for_each(|(name, bridge)| bridge.prepare(name, review))
+    }
+
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let routes = Arc::new(StoredRoutes::default());
         setup.context.bus.set_interest(Self::NAME, Some(routes.clone()));
         let broker = Broker::new(setup.context.clone(), config);
-        let dropped = broker.statistics.messages_dropped.clone();
-        let cap = broker.config.max_backlog.map(|length| Cap { length: length.get().into(), dropped });
-        setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, cap));
+        setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, broker.cap()));
+        bridge::join(&broker.bridges, setup);
         Arc::new(broker)
     }
 
@@ -50,6 +56,9 @@ impl Module for Broker {
     fn start(self: Arc<Self>, listeners: Vec<Listener>) {
         self.context.spawn_until_stop(self.clone().follow_logins());
         self.context.spawn_until_stop(self.clone().publish_statistics());
+        for bridge in &self.bridges {
+            self.context.spawn_until_stop(bridge.clone().run(self.context.clone()));
+        }
         for listener in listeners {
             let broker = self.clone();
             listener.serve(&self.context, move |stream, peer| {
@@ -58,8 +67,25 @@ impl Module for Broker {
         }
     }
 
+    fn reload(self: Arc<Self>, config: Config) {
+        self.config.store(Arc::new(config));
+        let cap = self.cap();
+        drop(self.context.store.write_with(|sessions: &mut Sessions, _| {
+            sessions.set_cap(cap);
+            Box::pin(async { Ok(()) })
+        }));
+    }
+
     async fn status(&self) -> serde_json::Value {
-        self.report().await.map_or_else(|error| json!({"problem": error.to_string()}), |report| json!(report))
+        let mut status =
+            self.report().await.map_or_else(|error| json!({"problem": error.to_string()}), |report| json!(report));
+        bridge::add_status(&self.bridges, &mut status);
+        status
+    }
+
+    async fn metrics(&self, metrics: &mut Metrics) {
+        self.report().await.iter().for_each(|report| report.add_metrics(metrics));
+        bridge::add_metrics(&self.bridges, metrics);
     }
 
     fn stop(&self) {

@@ -6,6 +6,7 @@ use crate::outbound::Delivery;
 use crate::sessions::{LongBacklog, Sessions, sql};
 use messaging_core::auth::Action;
 use messaging_core::bus::{Matched, Message, Qos};
+use messaging_core::metrics::Metrics;
 use messaging_core::{Error, retained, topic};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -71,6 +72,26 @@ pub struct Report {
     retained: u64,
 }
 
+impl Report {
+    pub fn add_metrics(&self, metrics: &mut Metrics) {
+        metrics.gauge("clients", "Connected clients", self.clients);
+        metrics.gauge("subscriptions", "Their subscriptions", self.subscriptions);
+        metrics.gauge("stored_sessions", "Stored sessions", self.stored_sessions);
+        metrics.gauge("offline_sessions", "Stored sessions without a connection", self.offline_sessions);
+        metrics.gauge("queued_messages", "Messages in their backlogs", self.queued_messages);
+        metrics.counter("received_messages", "Messages from clients", self.messages_received);
+        metrics.counter("sent_messages", "Messages to clients", self.messages_sent);
+        metrics.counter("refused_messages", "Publishes that were refused", self.messages_refused);
+        metrics.counter(
+            "dropped_messages",
+            "Messages dropped for slow readers and by `max_backlog`",
+            self.messages_dropped,
+        );
+        metrics.counter("received_bytes", "Bytes from clients", self.bytes_received);
+        metrics.counter("sent_bytes", "Bytes to clients", self.bytes_sent);
+    }
+}
+
 type Reading = fn(&Report, &Broker) -> String;
 
 const TOPICS: &[(&str, Reading)] = &[
@@ -132,7 +153,8 @@ impl Broker {
     /// Publishes the values at each interval. Nothing is counted while nobody subscribes.
     pub(crate) async fn publish_statistics(self: Arc<Self>) {
         let (bus, statistics) = (&self.context.bus, &self.statistics);
-        let mut interval = tokio::time::interval(self.config.statistics_interval.0.max(Duration::from_millis(100)));
+        let mut interval =
+            tokio::time::interval(self.config.load().statistics_interval.0.max(Duration::from_millis(100)));
         interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let is_due = tokio::select! {

@@ -43,7 +43,7 @@ pub async fn upgrade(
     if let Some(name) = ["mqtt", "mqttv3.1"].into_iter().find(|name| offered.contains(name)) {
         response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
     }
-    let limit = Some(broker.config.max_packet_size() + FRAME_SLACK_BYTES);
+    let limit = Some(broker.config.load().max_packet_size() + FRAME_SLACK_BYTES);
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)

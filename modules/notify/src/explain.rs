@@ -26,7 +26,7 @@ fn timing(policy: &Policy, key: &str) -> Vec<String> {
     let spans = [
         (policy.silent_for, "it is sent only if nothing more comes for"),
         (policy.delay, "it is sent after"),
-        (policy.cooldown, "it is dropped if another was sent in the last"),
+        (policy.cooldown, "it is kept from those who had another in the last"),
         (policy.digest, "it goes into a digest, which gathers for"),
     ];
     let span = |time: Millis| humantime::format_duration(Duration::from_millis(time.unsigned_abs()));
@@ -95,10 +95,10 @@ pub async fn try_rule(
                 ),
             );
         }
-        users.extend(exclusion.is_none().then_some(preferences));
+        users.extend(exclusion.is_none().then_some(user));
     }
     for place in channels.values().filter(|channel| channel.is_place()) {
-        let is_wanted = users.iter().any(|it| it.is_on(policy, &place.name))
+        let is_wanted = service.is_place_wanted(policy, place, &record, &users)
             || (users.is_empty() && policy.offer(&place.name) == Offer::Active);
         add(place, None, if is_wanted { Decision::Send } else { Decision::Off("no recipient has it on") });
     }
@@ -139,9 +139,9 @@ async fn fate(
         .candidates
         .pop()
         .filter(|it| it.user.id == user.id);
-    let reason = match (progress.cooling_until, candidate.map(|it| it.exclusion), progress.digest) {
+    let reason = match (progress.cooling.contains(&user.id), candidate.map(|it| it.exclusion), progress.digest) {
         _ if is_on_record => None,
-        (Some(until), ..) => Some(format!("it came during a cooldown that lasted until {}", Time(until))),
+        (true, ..) => Some("it came during their cooldown".into()),
         (_, None, _) => {
             Some("the rule does not name them, they have none of its roles, and they have not subscribed".into())
         }

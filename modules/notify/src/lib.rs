@@ -29,6 +29,7 @@ use keeper::Pipeline;
 use messaging_core::auth::Grant;
 use messaging_core::config::{Addresses, Review};
 use messaging_core::listen::Listener;
+use messaging_core::metrics::Metrics;
 use messaging_core::{Module, Setup};
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
@@ -76,6 +77,11 @@ impl Module for Notifications {
         self.config.store(Arc::new(config));
         self.announce_interest();
         self.wake_all_workers();
+    }
+
+    async fn metrics(&self, metrics: &mut Metrics) {
+        // The core reports a store that fails.
+        let _ = self.add_metrics(metrics).await;
     }
 
     async fn status(&self) -> serde_json::Value {

@@ -1,6 +1,7 @@
 //! An accepted event as it is stored: with all that is needed to deliver it, whatever becomes of its rule.
 
 use messaging_core::StoreError;
+use messaging_core::bus::MAX_HOPS;
 use messaging_core::clock::{Millis, Time};
 use messaging_core::config::one_of;
 use minijinja::Value;
@@ -115,6 +116,11 @@ impl Record {
         ];
         variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
         variables
+    }
+
+    /// What goes to each recipient uses half of a chain's hops, or a loop would grow with the eighth power of them.
+    pub fn hops_to_person(&self) -> u8 {
+        self.facts.hops + MAX_HOPS / 2
     }
 
     pub fn from_json(json: &str) -> Result<Self, StoreError> {

@@ -22,6 +22,12 @@ pub struct Event<'a> {
     pub auth: &'a Auth,
 }
 
+impl Event<'_> {
+    pub fn payload_field(&self, name: &str) -> Option<String> {
+        Some(self.variables.get_attr("payload").ok()?.get_attr(name).ok()?.as_str()?.into())
+    }
+}
+
 /// A method fails if the event is of no use without its part. What can be done without is added to `faults`.
 pub trait Resolver: Send + Sync {
     fn policy(&self) -> &Policy;
@@ -75,6 +81,10 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn has_timers(&self) -> bool {
+        self.cooldown.or(self.delay).or(self.silent_for).or(self.digest).is_some()
+    }
+
     pub fn offer(&self, notifier: &str) -> Offer {
         match (self.disabled.contains(notifier), self.active.contains(notifier)) {
             (true, _) => Offer::Disabled,
@@ -107,24 +117,25 @@ pub fn evaluate(resolver: &dyn Resolver, context: &Context, message: &Envelope, 
     let is_json = variables["payload"].as_str() != facts.payload.as_deref();
     facts.payload.take_if(|payload| payload.len() > MAX_KEPT_PAYLOAD_BYTES);
     let event = Event { facts: &facts, variables: variables.into(), auth: &context.auth };
-    // Clearing a retained value says that the thing is gone, not that something happened to it.
-    if view.retain && view.payload.is_empty() {
-        return Verdict::Declined(resolver.key(&event).ok());
-    }
+    let is_ntfy = topic::split_level(view.topic).0 == crate::ntfy::PREFIX;
     let resolve = || {
-        if !resolver.accepts(&event)? {
-            return Ok(Verdict::Declined(policy.is_delay_conditional.then(|| resolver.key(&event).ok()).flatten()));
+        // Clearing a retained value or a phone's notification says that the thing is gone, not that it has happened.
+        if view.retain && view.payload.is_empty() {
+            return Ok(Verdict::Declined(resolver.key(&event).ok()));
+        }
+        if (is_ntfy && event.payload_field("event").as_deref() != Some("message")) || !resolver.accepts(&event)? {
+            return Ok(Verdict::Declined(policy.is_delay_conditional.then(|| resolver.key(&event)).transpose()?));
         }
         let mut faults = Vec::new();
         let (content, mut recipients) =
             (resolver.content(&event, &mut faults)?, resolver.recipients(&event, &mut faults));
-        if let Some(fault) = faults.first().filter(|_| !is_json && policy.silent_for.is_none()) {
-            return Err(fault.clone());
-        }
         // On other topics the sender is a device or a script, often with the very login of the one who is to be told.
-        let is_personal = !topic::is_plain(view.topic) && topic::split_level(view.topic).0 != crate::ntfy::PREFIX;
+        let is_personal = !topic::is_plain(view.topic) && !is_ntfy;
         recipients.actor = recipients.actor.or(sender.filter(|_| is_personal).map(|sender| sender.user.id));
-        let key = resolver.key(&event)?;
+        let key = resolver.key(&event).unwrap_or_else(|fault| {
+            faults.push(fault);
+            view.topic.into()
+        });
         Ok(Verdict::Accepted(Box::new(Record {
             facts: facts.clone(),
             recipients,

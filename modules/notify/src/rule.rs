@@ -6,6 +6,7 @@ use crate::record::{CONTENT_VARIABLES, Content, EVENT_VARIABLES, Priority, Recip
 use crate::resolver::{Event, Fault, Policy, Resolver};
 use crate::template::{Escape, Template, shortened, sole_expression};
 use messaging_core::auth::{self, Action, Auth, Principal};
+use messaging_core::bus::EVENTS_PREFIX;
 use messaging_core::config::{Review, Span, nearest};
 use messaging_core::{Refusal, clock, topic};
 use minijinja::Value;
@@ -80,6 +81,22 @@ impl Rule {
         let error = |key: &str, cause: String| review.error(&["rules", name, key], cause);
         auth::check_name(name, "rule").map_err(|refusal| review.error(&["rules", name], refusal))?;
         let (filter, names) = parse_filter(&table.on).map_err(|cause| error("on", cause))?;
+        let prefix = topic::split_level(&filter).0;
+        if !topic::is_plain(prefix) && !review.prefixes.iter().chain([&EVENTS_PREFIX]).any(|known| *known == prefix) {
+            return Err(error(
+                "on",
+                format!(
+                    "nothing is published under {prefix}{}",
+                    nearest(prefix, review.prefixes.iter().copied().chain([EVENTS_PREFIX]))
+                ),
+            ));
+        }
+        if table.url.as_ref().is_some_and(|url| !url.starts_with('{') && !url.to_lowercase().starts_with("http")) {
+            return Err(error("url", "it must start with http://, https:// or {{ public_url }}".into()));
+        }
+        if table.digest.is_none() && table.digest_title.as_ref().or(table.digest_body.as_ref()).is_some() {
+            return Err(error("digest_title", "this and `digest_body` need `digest`".into()));
+        }
         let known = Vec::from_iter(EVENT_VARIABLES.iter().copied().chain(names.iter().flatten().map(String::as_str)));
         let known_to_digest = [&known, CONTENT_VARIABLES].concat();
         let compile = |key: &str, source: &str, escape| {
@@ -100,6 +117,9 @@ impl Rule {
         for entry in &table.to {
             let (kind, rest) = entry.split_once(':').unwrap_or((entry, ""));
             match (kind.trim().to_lowercase().as_str(), rest.trim()) {
+                ("user", user) if !user.contains('{') && user.contains(", ") => {
+                    return Err(error("to", "give each user an entry of their own".into()));
+                }
                 ("user", user) if !user.is_empty() => users.push(user.to_owned()),
                 ("role", role) if review.roles.iter().any(|known| known == role) => roles.push(role.to_owned()),
                 ("role", role) => {
@@ -197,9 +217,8 @@ impl Resolver for Rule {
     }
 
     fn key(&self, event: &Event<'_>) -> Result<String, Fault> {
-        let first_key = self.keys.first().and_then(|key| key.render(&event.variables).ok());
-        let per = self.per.as_ref().map(|per| render("per", per, event)).transpose()?;
-        Ok(per.or(first_key).unwrap_or_else(|| event.facts.topic.clone()))
+        let first_key = self.keys.first().filter(|_| self.policy.has_timers());
+        self.per.as_ref().or(first_key).map_or_else(|| Ok(event.facts.topic.clone()), |key| render("per", key, event))
     }
 
     fn recipients(&self, event: &Event<'_>, faults: &mut Vec<Fault>) -> Recipients {
@@ -225,8 +244,8 @@ impl Resolver for Rule {
             }
             keys.push(String::new());
         }
-        let actor =
-            self.actor.as_ref().and_then(|actor| event.auth.user_by_name(&actor.render(&event.variables).ok()?));
+        let actor = render_names("actor", self.actor.as_slice(), event, faults);
+        let actor = actor.first().and_then(|name| event.auth.user_by_name(name));
         Recipients {
             users,
             roles: self.roles.clone(),
@@ -247,7 +266,10 @@ impl Resolver for Rule {
         };
         let body = match (&self.body, &event.facts.payload) {
             (Some(body), _) => render_anyway("body", body, event, faults),
-            (None, Some(payload)) if self.title.is_none() => shortened(payload, EXCERPT_CHARS),
+            (None, Some(payload)) if self.title.is_none() => shortened(
+                event.payload_field("message").or_else(|| event.payload_field("text")).as_ref().unwrap_or(payload),
+                EXCERPT_CHARS,
+            ),
             _ => String::new(),
         };
         let url = self.url.as_ref().and_then(|url| render("url", url, event).map_err(|fault| faults.push(fault)).ok());

@@ -1,19 +1,25 @@
 //! The module's state outside the writer.
 
+use crate::notifiers::Channel;
 use crate::preferences::Preferences;
+use crate::record::Record;
+use crate::resolver::{Offer, Policy};
 use crate::{Config, sql, worker};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use foldhash::HashMap;
 use hmac::{Hmac, KeyInit, Mac};
+use messaging_core::auth::{ANONYMOUS_ID, Principal, User};
 use messaging_core::bus::Interest;
 use messaging_core::clock::{Millis, Time};
+use messaging_core::metrics::Metrics;
 use messaging_core::{Context, Module, StoreError};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::Sha256;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use tokio::sync::Notify;
 
@@ -29,6 +35,7 @@ pub struct Notifications {
     /// Signs unsubscribe links.
     pub(crate) secret: ArcSwapOption<Vec<u8>>,
     pub(crate) tallies: Mutex<HashMap<String, Tally>>,
+    pub(crate) ntfy_messages: AtomicU64,
     /// Wakes each notifier's worker. A worker starts with its first delivery.
     bells: Mutex<HashMap<String, Arc<Notify>>>,
 }
@@ -57,7 +64,7 @@ impl Tally {
         self.last_fault = Some(LastFault { time: Time(now), topic: topic.into(), cause: cause.into() });
         if now - self.logged_at >= FAULT_LOG_INTERVAL {
             self.logged_at = now;
-            tracing::warn!(?rule, ?topic, ?cause, count = self.faults, "a rule could not evaluate an event");
+            tracing::warn!(?rule, ?topic, ?cause, count = self.faults, "a rule could not handle an event");
         }
     }
 }
@@ -68,8 +75,16 @@ pub fn hmac(key: &[u8]) -> Hmac<Sha256> {
 
 impl Notifications {
     pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
-        let (preferences, secret, tallies, bells) = Default::default();
-        Notifications { context, config: ArcSwap::from_pointee(config), preferences, secret, tallies, bells }
+        let (preferences, secret, tallies, ntfy_messages, bells) = Default::default();
+        Notifications {
+            context,
+            config: ArcSwap::from_pointee(config),
+            preferences,
+            secret,
+            tallies,
+            ntfy_messages,
+            bells,
+        }
     }
 
     pub(crate) fn announce_interest(&self) {
@@ -81,6 +96,20 @@ impl Notifications {
     pub(crate) fn preferences_of(&self, user_id: i64) -> Arc<Preferences> {
         static NONE: LazyLock<Arc<Preferences>> = LazyLock::new(Arc::default);
         self.preferences.read().get(&user_id).unwrap_or(&NONE).clone()
+    }
+
+    /// Whether one of these recipients has a place on. Only the admin can have what is private sent to a place.
+    pub(crate) fn is_place_wanted(
+        &self,
+        policy: &Policy,
+        place: &Channel,
+        record: &Record,
+        users: &[Arc<User>],
+    ) -> bool {
+        let stranger = || self.context.auth.user_by_id(ANONYMOUS_ID).map(|user| Principal::standing(user, ""));
+        users.iter().any(|user| self.preferences_of(user.id).is_on(policy, &place.name))
+            && (policy.offer(&place.name) == Offer::Active
+                || stranger().is_some_and(|it| it.is_let_in(&record.facts.topic)))
     }
 
     pub(crate) fn wake_worker(self: &Arc<Self>, notifier: String) {
@@ -122,6 +151,27 @@ impl Notifications {
         Some((parts.next()?.parse().ok()?, parts.next()?.into(), parts.next()?.into()))
     }
 
+    pub(crate) async fn add_metrics(&self, metrics: &mut Metrics) -> Result<(), StoreError> {
+        let (pending, failed) = sql::count_deliveries(&mut self.context.store.read().await?).await?;
+        metrics.gauge("pending_deliveries", "Deliveries that are still to be sent", pending);
+        metrics.gauge("failed_deliveries", "Deliveries that wait for a manual retry", failed);
+        metrics.counter("ntfy_messages", "Messages on ntfy topics", self.ntfy_messages.load(Ordering::Relaxed));
+        let tallies = self.tallies.lock();
+        metrics.counters(
+            "accepted_events",
+            "Events that a rule accepted",
+            "rule",
+            tallies.iter().map(|(rule, it)| (rule, it.accepted)),
+        );
+        metrics.counters(
+            "faulty_events",
+            "Events that a rule had a fault with",
+            "rule",
+            tallies.iter().map(|(rule, it)| (rule, it.faults)),
+        );
+        Ok(())
+    }
+
     pub(crate) async fn report(&self) -> Result<Value, StoreError> {
         let (pending, failed) = sql::count_deliveries(&mut self.context.store.read().await?).await?;
         let (config, tallies) = (self.config.load(), self.tallies.lock());
@@ -131,6 +181,7 @@ impl Notifications {
             "faulty_events": tallies.values().map(|tally| tally.faults).sum::<u64>(),
             "pending_deliveries": pending,
             "failed_deliveries": failed,
+            "warnings": Vec::from_iter((failed > 0).then(|| format!("{failed} deliveries have failed; see `messagingd notify log --state failed`"))),
         }))
     }
 }

@@ -88,19 +88,28 @@ impl Template {
         let tags = [("{{", "}}"), ("{%", "%}")]
             .map(|(open, close)| source.split(open).skip(1).flat_map(move |tag| tag.split(close).next()));
         let code = tags.into_iter().flatten().flat_map(|tag| tag.split(['"', '\'']).step_by(2));
-        for after_bar in code.flat_map(|code| code.split('|').skip(1)) {
-            let name = after_bar.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or("");
-            let trial = self.environment.render_str(&format!("{{{{ 0|{name} }}}}"), ());
-            if trial.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
-                return Err(format!("there is no filter `{name}`"));
-            }
-        }
-        match self.run(&self.lenient(), &Value::from(())) {
-            Err(error) if matches!(error.kind(), ErrorKind::UnknownTest | ErrorKind::UnknownMethod) => {
-                Err(describe(error))
-            }
-            _ => Ok(()),
-        }
+        let word = |text: &str| {
+            text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or("").to_owned()
+        };
+        let calls = code.flat_map(|code| {
+            let tests = code
+                .split(" is ")
+                .skip(1)
+                .map(|rest| format!("0 is {}", word(rest.trim_start().trim_start_matches("not "))));
+            code.split('|').skip(1).map(|rest| format!("0|{}", word(rest))).chain(tests)
+        });
+        let trials = calls.map(|call| self.environment.render_str(&format!("{{{{ {call} }}}}"), ()));
+        let errors = trials.chain([self.run(&self.lenient(), &Value::from(()))]).filter_map(Result::err);
+        let is_missing = |error: &Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::UnknownFilter
+                    | ErrorKind::UnknownTest
+                    | ErrorKind::UnknownMethod
+                    | ErrorKind::TemplateNotFound
+            )
+        };
+        errors.filter(is_missing).map(describe).next().map_or(Ok(()), Err)
     }
 
     pub fn uses(&self, variable: &str) -> bool {
@@ -132,22 +141,35 @@ impl Template {
 }
 
 /// The library orders values of different types by their type, so "unavailable" would be above any limit and null
-/// below it. This passes what is compared with a written number through the filter `number`.
+/// below it. This passes both sides of `<` and `>` through the filter `number`, unless the right one is written text.
 fn comparing_numbers(expression: &str) -> String {
     let (mut rewritten, mut quote, mut is_escaped) = (String::new(), None, false);
+    // For each level of brackets: whether a right side is open there.
+    let mut levels = vec![false];
     for (index, character) in expression.char_indices() {
-        let is_before_number =
-            || expression[index + 1..].trim_start_matches(['=', ' ', '-']).starts_with(|c: char| c.is_ascii_digit());
+        let rest = &expression[index..];
+        let is_word = [" and ", " or ", " if ", " else "]
+            .iter()
+            .any(|word| rest.replacen(char::is_whitespace, " ", 1).starts_with(word));
+        if quote.is_none() && (is_word || ")]},<>".contains(character)) && levels.last_mut().is_some_and(std::mem::take)
+        {
+            rewritten.push_str("|number ");
+        }
         match (quote, character) {
             (None, '"' | '\'') => quote = Some(character),
-            (None, '<' | '>') if is_before_number() => rewritten.push_str("|number "),
+            (None, '(' | '[' | '{') => levels.push(false),
+            (None, ')' | ']' | '}') => drop(levels.pop()),
+            (None, '<' | '>') if !rest[1..].trim_start_matches(['=', ' ']).starts_with(['"', '\'']) => {
+                rewritten.push_str("|number ");
+                levels.last_mut().into_iter().for_each(|is_open| *is_open = true);
+            }
             _ if quote == Some(character) && !is_escaped => quote = None,
             _ => (),
         }
         is_escaped = character == '\\' && !is_escaped;
         rewritten.push(character);
     }
-    rewritten
+    rewritten + if levels == [true] { "|number" } else { "" }
 }
 
 fn number(value: Value) -> Result<Value, Error> {
@@ -333,8 +355,9 @@ mod tests {
         for (source, cause) in [
             ("{{ v", "syntax error"),
             ("{{ w }}", "no variable `w`"),
-            ("{% if v.x %}{{ v|uper }}{% endif %}", "no filter `uper`"),
-            ("{{ v is od }}", "unknown test"),
+            ("{% if v.x %}{{ v|uper }}{% endif %}", "uper"),
+            ("{{ v.x and v is od }}", "unknown test"),
+            ("{% include 'x' %}", "not found"),
             ("{{ v.missing }}", "a value is missing"),
             ("{% for a in range(1000) %}{% for b in range(1000) %}{% endfor %}{% endfor %}", "steps"),
             ("{{ 'x' * 600000 }}", "bytes"),
@@ -356,6 +379,7 @@ mod tests {
         for value in [json!("unavailable"), json!(null)] {
             assert!(holds("v > 5 or v <= -1", value).unwrap_err().contains("no number"));
         }
+        assert_eq!(holds("(v.t < v.limit and -1 < v.t) or v.t >= 'a'", json!({"t": "3", "limit": 30})), Ok(true));
         assert_eq!((holds("v > 5", json!("3.5")), holds("v == 'a>1'", json!("a>1"))), (Ok(false), Ok(true)));
     }
 }

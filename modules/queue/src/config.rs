@@ -2,12 +2,13 @@
 
 use crate::address::{Address, Kind};
 use crate::settings::{Changes, Settings};
-use messaging_core::bus::STATISTICS_PREFIX;
+use messaging_core::bus::{Entry, FilterMap, Options, STATISTICS_PREFIX};
 use messaging_core::config::{Addresses, Size, Span};
 use messaging_core::{Refusal, topic};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +20,19 @@ pub struct Config {
     pub(crate) max_post_ttl: Span,
     pub(crate) max_queues: NonZeroU32,
     pub(crate) queues: BTreeMap<Name, Declared>,
+}
+
+impl Config {
+    /// The queues that take messages from the bus.
+    pub(crate) fn sources(&self) -> Arc<FilterMap<Address>> {
+        let mut sources = FilterMap::default();
+        for (key, (name, declared)) in (0..).zip(&self.queues) {
+            for filter in &declared.from {
+                sources.insert(&filter.0, Entry { key, options: Options::default(), value: name.0.clone() });
+            }
+        }
+        Arc::new(sources)
+    }
 }
 
 impl Default for Config {

@@ -22,6 +22,7 @@ use keeper::Queues;
 use messaging_core::auth::Grant;
 use messaging_core::config::Addresses;
 use messaging_core::listen::Listener;
+use messaging_core::metrics::Metrics;
 use messaging_core::{Module, Setup};
 use std::sync::Arc;
 use utoipa_axum::router::OpenApiRouter;
@@ -45,7 +46,6 @@ impl Module for QueueService {
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let service = Arc::new(QueueService::new(setup.context.clone(), config));
         setup.add_keeper(Queues::new(service.clone()));
-        setup.context.bus.set_interest(Self::NAME, Some(service.clone()));
         let owner = Arc::new(bus::Desk(service.clone()));
         Self::PREFIXES.iter().for_each(|prefix| setup.own::<Queues>(prefix, owner.clone()));
         service
@@ -61,6 +61,36 @@ impl Module for QueueService {
                 LINE => line::serve(&self, listener),
                 _ => messaging_core::http::serve_router(&self.context, listener, sqs::router(self.clone())),
             }
+        }
+    }
+
+    fn reload(self: Arc<Self>, config: Config) {
+        self.config.store(Arc::new(config));
+        drop(self.write(0, |queues, unit| Box::pin(async { Ok(queues.declare(unit).await?) })));
+    }
+
+    async fn metrics(&self, metrics: &mut Metrics) {
+        let Ok((totals, depths)) =
+            self.write(0, |queues, _| Box::pin(async { Ok((queues.totals(), queues.depths())) })).await
+        else {
+            return;
+        };
+        metrics.gauges(
+            "jobs",
+            "Jobs that are waiting, delayed or leased",
+            "queue",
+            depths.iter().map(|it| (it.0.name(), it.1)),
+        );
+        metrics.gauges(
+            "dead_jobs",
+            "Jobs that have used up their attempts",
+            "queue",
+            depths.iter().map(|it| (it.0.name(), it.2)),
+        );
+        for (name, help) in
+            [("leased_jobs", "Jobs that workers have"), ("mail", "Messages in mailboxes"), ("posts", "Posts in topics")]
+        {
+            metrics.gauge(name, help, totals[name].as_i64().unwrap_or_default());
         }
     }
 

@@ -7,9 +7,9 @@ use crate::job::Job;
 use crate::keeper::{Queues, Reply, Take, sql};
 use crate::settings::Settings;
 use crate::sqs::{Credentials, MoveTasks};
+use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
 use messaging_core::auth::{Action, Principal};
-use messaging_core::bus::{Entry, FilterMap, Interest, Message, Options};
 use messaging_core::store::{Unit, Work};
 use messaging_core::{Context, Error, Refusal, StoreError, clock};
 use std::sync::Arc;
@@ -17,9 +17,7 @@ use std::time::Duration;
 
 pub struct QueueService {
     pub(crate) context: Arc<Context>,
-    pub(crate) config: Config,
-    /// The queues that take messages from the bus.
-    pub(crate) sources: FilterMap<Address>,
+    pub(crate) config: ArcSwap<Config>,
     /// Each queue's settings, as last committed.
     pub(crate) settings: DashMap<Address, Arc<Settings>>,
     /// The leases of MQTT workers that are connected.
@@ -27,12 +25,6 @@ pub struct QueueService {
     pub(crate) channels: Channels,
     pub(crate) credentials: Credentials,
     pub(crate) move_tasks: MoveTasks,
-}
-
-impl Interest for QueueService {
-    fn keeps(&self, message: &Message<'_>) -> bool {
-        self.sources.any(message.topic, |_| true)
-    }
 }
 
 /// Jobs in the order of their queue.
@@ -44,14 +36,16 @@ pub struct Page {
 
 impl QueueService {
     pub(crate) fn new(context: Arc<Context>, config: Config) -> Self {
-        let mut sources = FilterMap::default();
-        for (key, (name, declared)) in (0..).zip(&config.queues) {
-            for filter in &declared.from {
-                sources.insert(&filter.0, Entry { key, options: Options::default(), value: name.0.clone() });
-            }
-        }
         let (settings, holders, channels, credentials, move_tasks) = Default::default();
-        QueueService { context, config, sources, settings, holders, channels, credentials, move_tasks }
+        QueueService {
+            context,
+            config: ArcSwap::from_pointee(config),
+            settings,
+            holders,
+            channels,
+            credentials,
+            move_tasks,
+        }
     }
 
     /// Queues a unit of `bytes` at once, and resolves when it is on disk.

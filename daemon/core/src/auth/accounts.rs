@@ -1,5 +1,6 @@
 //! Changes to users and tokens, made in the writer.
 
+use super::hashes::Hash;
 use super::sql::{self, TokenRecord, UserRecord};
 use super::{ADMIN, Auth, check_name, secrets};
 use crate::config::nearest;
@@ -19,6 +20,18 @@ pub(crate) struct UserChange {
     pub roles: Option<Vec<String>>,
     pub must_be_new: bool,
     pub must_exist: bool,
+}
+
+#[derive(serde::Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ImportedUser {
+    name: String,
+    /// Argon2id, bcrypt, or Mosquitto's `$6$` or `$7$`.
+    password_hash: Option<String>,
+    roles: Vec<String>,
+    /// ntfy's, as they are.
+    #[serde(default)]
+    tokens: Vec<String>,
 }
 
 pub(crate) struct Accounts(pub Auth);
@@ -66,6 +79,51 @@ impl Accounts {
         sql::save_user(&mut unit.db, &user).await?;
         self.show_after_commit(unit, user.clone());
         Ok((user, new))
+    }
+
+    /// Returns whether they are new.
+    pub async fn import(&self, unit: &mut Unit, imported: ImportedUser) -> Result<bool, Error> {
+        let ImportedUser { name, password_hash, mut roles, tokens } = imported;
+        check_name(&name, "user")?;
+        roles.iter().try_for_each(|role| check_name(role, "role"))?;
+        roles.sort();
+        roles.dedup();
+        if password_hash.as_deref().is_some_and(|hash| Hash::parse(hash).is_none()) {
+            return Err(Refusal::invalid("the password is not hashed in a known way").into());
+        }
+        if tokens.len() > MAX_TOKENS || !tokens.iter().all(|token| secrets::is_token(token.as_bytes())) {
+            return Err(
+                Refusal::invalid(format!("a user has at most {MAX_TOKENS} tokens, each as ntfy makes them")).into()
+            );
+        }
+        match sql::user(&mut unit.db, &name).await? {
+            Some(user) if (&user.password_hash, &user.roles) == (&password_hash, &roles) => return Ok(false),
+            Some(_) => {
+                return Err(Refusal::conflict(
+                    "a user of this name exists with another password or other roles, and was left alone",
+                )
+                .into());
+            }
+            None => unit.check_room()?,
+        }
+        let mut user = UserRecord {
+            id: unit.next_id(),
+            name,
+            password_hash,
+            roles,
+            created_at: unit.now(),
+            ..UserRecord::default()
+        };
+        sql::save_user(&mut unit.db, &user).await?;
+        for token in tokens {
+            let digest = secrets::token_digest(token.as_bytes());
+            let token =
+                TokenRecord { id: unit.next_id(), label: Some("imported".into()), created_at: unit.now(), digest };
+            sql::add_token(&mut unit.db, user.id, &token).await?;
+            user.tokens.push(token);
+        }
+        self.show_after_commit(unit, user);
+        Ok(true)
     }
 
     pub async fn remove_user(writer: &mut Writer, name: &str) -> Result<(), Error> {

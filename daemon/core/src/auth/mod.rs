@@ -2,6 +2,7 @@
 
 mod accounts;
 mod directory;
+mod hashes;
 mod jwt;
 mod pattern;
 mod principal;
@@ -10,12 +11,13 @@ mod secrets;
 mod sql;
 mod throttle;
 
-pub(crate) use accounts::{Accounts, UserChange};
+pub(crate) use accounts::{Accounts, ImportedUser, UserChange};
 pub use accounts::{create_token, no_such_user};
 pub(crate) use jwt::{JwtLogins, Verifier};
 pub use principal::{ANONYMOUS_ID, Principal, User, check_name};
 pub(crate) use roles::Roles;
 pub use roles::{ADMIN, ANONYMOUS, Action, Grant, Reach, Role};
+pub(crate) use secrets::token_digest;
 pub use secrets::{loggable, random_bytes};
 pub(crate) use sql::{TokenRecord, UserRecord};
 
@@ -95,9 +97,12 @@ impl Auth {
             Err(error @ LoginError::Jwt(_)) => return Err(error),
             Err(_) => (),
         }
+        if let Some(principal) = self.certified(peer).filter(|it| it.user.name == name && secret.is_empty()) {
+            return Ok(principal);
+        }
         let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
         // Where anybody gets in, there is no refusal to disguise. Elsewhere an unknown name is treated as a known one.
-        if account.is_none() && self.anonymous(peer).is_ok() {
+        if account.is_none() && self.without_secret(peer).is_ok() {
             return Err(LoginError::UnknownUser);
         }
         let (user, password) = account.map_or((None, None), |(user, password)| (Some(user), password));
@@ -139,7 +144,7 @@ impl Auth {
             // Boxed, or every login's future would have its size.
             return Box::pin(self.login_with_jwt(logins, token)).await;
         }
-        if !token.starts_with(secrets::TOKEN_PREFIX.as_bytes()) {
+        if !secrets::is_token(token) {
             return Err(LoginError::Wrong);
         }
         let found = self.0.directory.read().tokens.get(&secrets::token_digest(token)).cloned();
@@ -147,11 +152,23 @@ impl Auth {
         Ok(Principal { user, client: "".into(), credential: Some(credential) })
     }
 
-    /// The rights of a client without a login, if its listener lets such clients in.
-    pub fn anonymous(&self, peer: &Peer) -> Result<Principal, LoginError> {
+    /// The login of a client that gives no password or token: its certificate's, or else that of `anonymous`.
+    pub fn without_secret(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        self.certified(peer).map_or_else(|| self.anonymous(peer), Ok)
+    }
+
+    /// Never an admin: an authority for devices may well have signed the name `admin`.
+    fn certified(&self, peer: &Peer) -> Option<Principal> {
+        let user = self.user_by_id(peer.certified.filter(|_| peer.may_be_anonymous)?.get())?;
+        Some(Principal::standing(user, "")).filter(|principal| !principal.is_admin())
+    }
+
+    fn anonymous(&self, peer: &Peer) -> Result<Principal, LoginError> {
         let directory = self.0.directory.read();
         let open = directory.roles.get(ANONYMOUS).and_then(|role| role.listeners.as_ref());
-        match peer.may_be_anonymous && open.is_some_and(|listeners| listeners.0.contains(&peer.listener)) {
+        match peer.may_be_anonymous
+            && open.is_some_and(|listeners| listeners.0.iter().any(|it| it.socket == peer.listener))
+        {
             true => Ok(Principal::standing(directory.anonymous.clone(), "")),
             false => Err(LoginError::Required),
         }

@@ -33,6 +33,8 @@ pub struct Role {
     subscribe: Vec<Pattern>,
     manage: Vec<Pattern>,
     deny: Vec<Pattern>,
+    deny_publish: Vec<Pattern>,
+    deny_subscribe: Vec<Pattern>,
     /// Where clients without a login get in. Only the role `anonymous` has it.
     pub listeners: Option<Addresses>,
 }
@@ -68,7 +70,8 @@ impl Roles {
         Rights {
             admin: names.iter().any(|name| name == ADMIN),
             grants: [all(|role| &role.publish), all(|role| &role.subscribe), all(|role| &role.manage)],
-            deny: all(|role| &role.deny),
+            denials: [all(|role| &role.deny_publish), all(|role| &role.deny_subscribe), Vec::new()]
+                .map(|own| [own, all(|role| &role.deny)].concat()),
         }
     }
 }
@@ -86,16 +89,16 @@ pub enum Reach {
 #[derive(Default)]
 pub(super) struct Rights {
     pub admin: bool,
-    /// By [`Action`].
+    /// Both by [`Action`].
     grants: [Vec<Pattern>; 3],
-    deny: Vec<Pattern>,
+    denials: [Vec<Pattern>; 3],
 }
 
 impl Rights {
     #[inline]
     pub fn allow(&self, action: Action, topic: &str, names: Names<'_>) -> bool {
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(topic, names));
-        (self.admin || any(&self.grants[action as usize])) && !any(&self.deny)
+        (self.admin || any(&self.grants[action as usize])) && !any(&self.denials[action as usize])
     }
 
     pub fn reach(&self, action: Action, filter: &str, names: Names<'_>) -> Reach {
@@ -104,7 +107,9 @@ impl Rights {
             true => vec![wanted],
             false => self.grants[action as usize].iter().filter_map(|g| g.topics(names)?.intersect(&wanted)).collect(),
         };
-        let denied = |set: &TopicSet| self.deny.iter().any(|deny| deny.topics(names).is_some_and(|d| d.covers(set)));
+        let denied = |set: &TopicSet| {
+            self.denials[action as usize].iter().any(|deny| deny.topics(names).is_some_and(|d| d.covers(set)))
+        };
         match granted.iter().all(denied) {
             true if granted.is_empty() => Reach::None,
             true => Reach::Denied,

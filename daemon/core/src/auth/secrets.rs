@@ -1,7 +1,8 @@
 //! Making and checking passwords and tokens.
 
+use super::hashes::Hash;
 use argon2::Argon2;
-use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash};
+use argon2::password_hash::PasswordHasher;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest as _, Sha256};
@@ -12,7 +13,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, oneshot};
 
-pub const TOKEN_PREFIX: &str = "mdt_";
+const TOKEN_PREFIX: &str = "mdt_";
+/// Tokens that were imported from ntfy start with it, and have 32 characters.
+const NTFY_PREFIX: &str = "tk_";
 /// Each hash takes 19 MiB while it runs.
 const MAX_HASHES_AT_ONCE: usize = 4;
 const LANES: usize = 64;
@@ -29,14 +32,22 @@ pub(super) fn new_token() -> String {
     format!("{TOKEN_PREFIX}{}", URL_SAFE_NO_PAD.encode(random_bytes::<24>()))
 }
 
+pub(super) fn is_token(text: &[u8]) -> bool {
+    text.starts_with(TOKEN_PREFIX.as_bytes()) || (text.starts_with(NTFY_PREFIX.as_bytes()) && text.len() == 32)
+}
+
 /// Tokens are random, so a fast hash protects them as well as a slow one would.
-pub(super) fn token_digest(token: &[u8]) -> Digest {
+pub(crate) fn token_digest(token: &[u8]) -> Digest {
     Sha256::digest(token).into()
 }
 
 /// Text from a client as it may be logged: a token that was typed in the wrong field is left out.
 pub fn loggable(text: &str) -> &str {
-    if text.contains(TOKEN_PREFIX) || text.contains(super::jwt::PREFIX) { "(a token)" } else { text }
+    if text.contains(TOKEN_PREFIX) || is_token(text.trim().as_bytes()) || text.contains(super::jwt::PREFIX) {
+        "(a token)"
+    } else {
+        text
+    }
 }
 
 /// Runs argon2 on threads of low priority, a few at once.
@@ -73,10 +84,7 @@ impl Hasher {
     /// `None` if the check could not be run.
     pub async fn verify(&self, hash: String, password: Vec<u8>, from: IpAddr) -> Option<bool> {
         let _lane = self.lanes[self.lane_of.hash_one(from) as usize % LANES].acquire().await.ok()?;
-        self.run(move || {
-            PasswordHash::new(&hash).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok())
-        })
-        .await
+        self.run(move || Hash::parse(&hash).is_some_and(|hash| hash.verify(&password))).await
     }
 
     /// Takes as long as a check does, so that the time of a refusal does not tell which users exist.

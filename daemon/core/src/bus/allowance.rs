@@ -8,14 +8,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const STEP: usize = 256 << 10;
 
 /// The memory that all readers share.
+#[derive(Default)]
 pub struct Budget {
-    per_reader: usize,
-    free: AtomicUsize,
+    per_reader: AtomicUsize,
+    total: AtomicUsize,
+    lent: AtomicUsize,
 }
 
 impl Budget {
     pub fn new(limits: &Limits) -> Arc<Self> {
-        Arc::new(Budget { per_reader: limits.reader_buffer.bytes(), free: limits.all_reader_buffers.bytes().into() })
+        let budget = Arc::<Budget>::default();
+        budget.resize(limits);
+        budget
+    }
+
+    pub(crate) fn resize(&self, limits: &Limits) {
+        self.per_reader.store(limits.reader_buffer.bytes(), Ordering::Relaxed);
+        self.total.store(limits.all_reader_buffers.bytes(), Ordering::Relaxed);
     }
 }
 
@@ -33,13 +42,18 @@ impl Allowance {
     /// Whether a reader with `buffered` bytes waiting may be given one more message, of any size.
     #[inline]
     pub fn admits(&mut self, buffered: usize) -> bool {
-        buffered < self.budget.per_reader && (buffered < STEP + self.borrowed || self.borrow(buffered))
+        buffered < self.budget.per_reader.load(Ordering::Relaxed)
+            && (buffered < STEP + self.borrowed || self.borrow(buffered))
     }
 
     #[cold]
     fn borrow(&mut self, buffered: usize) -> bool {
         let more = buffered - self.borrowed;
-        let taken = self.budget.free.try_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(more));
+        let total = self.budget.total.load(Ordering::Relaxed);
+        let taken = self
+            .budget
+            .lent
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, |lent| Some(lent + more).filter(|&lent| lent <= total));
         self.borrowed += if taken.is_ok() { more } else { 0 };
         taken.is_ok()
     }
@@ -48,7 +62,7 @@ impl Allowance {
     #[inline]
     pub fn shrink_to(&mut self, buffered: usize) {
         if self.borrowed > buffered {
-            self.budget.free.fetch_add(self.borrowed - buffered, Ordering::Relaxed);
+            self.budget.lent.fetch_sub(self.borrowed - buffered, Ordering::Relaxed);
             self.borrowed = buffered;
         }
     }
@@ -66,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_reader_that_took_the_budget_leaves_others_their_own_step_and_gives_it_back() {
-        let budget = Arc::new(Budget { per_reader: 8 * STEP, free: (4 * STEP).into() });
+        let budget = Arc::new(Budget { per_reader: (8 * STEP).into(), total: (4 * STEP).into(), lent: 0.into() });
         let (mut slow, mut other) = (Allowance::new(budget.clone()), Allowance::new(budget));
         assert!(slow.admits(4 * STEP) && !slow.admits(5 * STEP));
         assert!(other.admits(STEP - 1) && !other.admits(STEP));

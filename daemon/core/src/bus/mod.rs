@@ -65,11 +65,15 @@ impl Bus {
 
     /// Adds or replaces a live subscription. The filter must have passed [`Routes::check_subscribe`].
     pub fn subscribe(&self, filter: &str, key: i64, options: Options, subscriber: Arc<dyn Subscriber>) {
-        self.routes_mut().live.insert(filter, Entry { key, options, value: subscriber });
+        let mut routes = self.routes_mut();
+        routes.live.insert(filter, Entry { key, options, value: subscriber });
+        routes.list(filter, key, true);
     }
 
     pub fn unsubscribe(&self, filter: &str, key: i64) {
-        self.routes_mut().live.remove(filter, key);
+        let mut routes = self.routes_mut();
+        routes.live.remove(filter, key);
+        routes.list(filter, key, false);
     }
 
     /// Hands one message to its live subscribers, with no check of the sender's rights and nothing stored.

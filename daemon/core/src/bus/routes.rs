@@ -4,6 +4,7 @@ use super::{FilterMap, Matched, Message, Owner};
 use crate::auth::{Action, Principal};
 use crate::{Refusal, topic};
 use std::any::TypeId;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Takes live messages, on the publisher's task.
@@ -31,6 +32,9 @@ struct Prefix {
     name: &'static str,
     owner: Arc<dyn Owner>,
     keeper: TypeId,
+    /// The filters and keys of the live subscriptions under it, and how often those have changed.
+    subscriptions: BTreeSet<(String, i64)>,
+    version: u64,
 }
 
 #[derive(Default)]
@@ -45,7 +49,7 @@ pub struct Routes {
 impl Routes {
     pub(crate) fn add_owner(&mut self, name: &'static str, owner: Arc<dyn Owner>, keeper: TypeId) {
         assert!(self.reserved.contains(&name) && self.prefix(name).is_none(), "{name} cannot be owned");
-        self.prefixes.push(Prefix { name, owner, keeper });
+        self.prefixes.push(Prefix { name, owner, keeper, subscriptions: BTreeSet::new(), version: 0 });
     }
 
     fn prefix(&self, topic: &str) -> Option<&Prefix> {
@@ -54,6 +58,29 @@ impl Routes {
         }
         let (first, _) = topic::split_level(topic);
         self.prefixes.iter().find(|prefix| prefix.name == first)
+    }
+
+    pub(super) fn list(&mut self, filter: &str, key: i64, exists: bool) {
+        let first = topic::split_level(filter).0;
+        if let Some(Prefix { subscriptions, version, .. }) =
+            self.prefixes.iter_mut().find(|prefix| prefix.name == first)
+        {
+            let subscription = (filter.to_owned(), key);
+            *version += u64::from(if exists {
+                subscriptions.insert(subscription)
+            } else {
+                subscriptions.remove(&subscription)
+            });
+        }
+    }
+
+    /// The filter of each live subscription under an owner's prefix, and a number that changes when they do.
+    pub fn filters_under(&self, prefix: &str) -> (u64, impl Iterator<Item = &str>) {
+        let prefix = self.prefix(prefix);
+        (
+            prefix.map_or(0, |prefix| prefix.version),
+            prefix.into_iter().flat_map(|prefix| &prefix.subscriptions).map(|(filter, _)| filter.as_str()),
+        )
     }
 
     /// The owner of the prefix that a topic or filter is under.

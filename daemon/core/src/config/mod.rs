@@ -12,9 +12,10 @@ pub use plan::{Plan, Port};
 pub use review::{Review, Secret};
 pub(crate) use source::Table;
 pub use source::{Source, nearest};
-pub use values::{Addresses, Networks, Size, Span, WebAddress, one_of};
+pub use values::{Address, Addresses, Networks, Size, Span, WebAddress, one_of};
 
 use crate::auth::Role;
+use crate::tls::TlsConfig;
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,6 +28,8 @@ pub struct Config {
     /// Absolute once the configuration is loaded.
     pub data_dir: PathBuf,
     pub public_url: Option<WebAddress>,
+    pub trusted_proxies: Networks,
+    pub tls: Option<TlsConfig>,
     pub log: LogConfig,
     pub http: HttpConfig,
     pub store: StoreConfig,
@@ -71,11 +74,17 @@ pub struct HttpConfig {
     pub listen: Addresses,
     pub allowed_origins: Vec<WebAddress>,
     pub max_body_size: Size,
+    pub public_metrics: bool,
 }
 
 impl Default for HttpConfig {
     fn default() -> Self {
-        HttpConfig { listen: Addresses::loopback(8080), allowed_origins: Vec::new(), max_body_size: Size::mib(16) }
+        HttpConfig {
+            listen: Addresses::loopback(8080),
+            allowed_origins: Vec::new(),
+            max_body_size: Size::mib(16),
+            public_metrics: false,
+        }
     }
 }
 

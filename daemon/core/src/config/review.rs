@@ -20,6 +20,8 @@ impl fmt::Debug for Secret {
 pub struct Review<'a> {
     pub config: &'a Config,
     pub ports: &'a [Port],
+    /// Those of all modules.
+    pub prefixes: &'a [&'static str],
     pub roles: Vec<String>,
     pub(super) module: &'static str,
     pub(super) source: &'a Source,

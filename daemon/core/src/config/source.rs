@@ -2,6 +2,7 @@
 
 use anyhow::{Context, anyhow};
 use serde::de::{DeserializeOwned, IntoDeserializer};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use toml::Spanned;
@@ -10,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 const SYSTEM_FILE: &str = "/etc/messaging.toml";
 const ENVIRONMENT_PREFIX: &str = "MESSAGING_";
 /// Other variables without `__` are not ours: Kubernetes sets `MESSAGING_PORT` for a service of that name.
-const TOP_LEVEL_VARIABLES: [&str; 2] = ["DATA_DIR", "PUBLIC_URL"];
+const TOP_LEVEL_VARIABLES: [&str; 3] = ["DATA_DIR", "PUBLIC_URL", "TRUSTED_PROXIES"];
 
 /// Where a configuration comes from.
 #[derive(Default)]
@@ -131,6 +132,19 @@ impl<'a> Table<'a> {
             let message = self.explain_unknown_key(&error).unwrap_or_else(|| error.message().into());
             self.source.error(error.span(), &message)
         })
+    }
+
+    /// By the dotted path of each key that is set: a digest of its value.
+    pub fn digests(&self) -> BTreeMap<String, Vec<u8>> {
+        fn add(path: &str, value: &toml::Value, digests: &mut BTreeMap<String, Vec<u8>>) {
+            match value.as_table() {
+                Some(table) => table.iter().for_each(|(key, value)| add(&format!("{path}.{key}"), value, digests)),
+                None => drop(digests.insert(path[1..].into(), crate::store::digest(&[value.to_string().as_bytes()]))),
+            }
+        }
+        let mut digests = BTreeMap::new();
+        self.read().iter().for_each(|root| add("", root, &mut digests));
+        digests
     }
 
     /// An error at the key with this path, or as near to it as the configuration goes.

@@ -2,7 +2,7 @@
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 /// A duration such as `"30s"`.
@@ -60,28 +60,72 @@ impl<'de> Deserialize<'de> for Size {
 
 /// One address or a list of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Addresses(pub Vec<SocketAddr>);
+pub struct Addresses(pub Vec<Address>);
 
 impl Addresses {
     pub fn loopback(port: u16) -> Self {
-        Addresses(vec![([127, 0, 0, 1], port).into()])
+        Addresses(vec![Address { socket: ([127, 0, 0, 1], port).into(), is_tls: false, is_proxied: false }])
     }
 }
 
-struct Address(SocketAddr);
+/// Where to listen, and what comes before the protocol there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub socket: SocketAddr,
+    pub is_tls: bool,
+    /// Each connection starts with a PROXY header.
+    pub is_proxied: bool,
+}
+
+const SCHEMES: [(&str, bool, bool); 4] =
+    [("", false, false), ("tls://", true, false), ("proxy://", false, true), ("proxy+tls://", true, true)];
+
+impl Address {
+    pub fn is_plain(&self) -> bool {
+        !self.is_tls && !self.is_proxied
+    }
+
+    /// Where it can be reached from this machine.
+    pub fn reachable(&self) -> SocketAddr {
+        match self.socket.ip() {
+            IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, self.socket.port()).into(),
+            IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, self.socket.port()).into(),
+            _ => self.socket,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.reachable())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = SCHEMES.iter().find(|scheme| (scheme.1, scheme.2) == (self.is_tls, self.is_proxied));
+        write!(formatter, "{}{}", scheme.map_or("", |scheme| scheme.0), self.socket)
+    }
+}
+
+impl std::str::FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (scheme, rest) = text.trim().split_at(text.trim().find("://").map_or(0, |index| index + 3));
+        let known = SCHEMES.iter().find(|known| known.0.eq_ignore_ascii_case(scheme));
+        let &(_, is_tls, is_proxied) =
+            known.ok_or_else(|| format!("{scheme} is none of tls://, proxy:// and proxy+tls://"))?;
+        // `localhost` has two addresses, and most clients try the IPv4 one.
+        let found = rest.to_socket_addrs().map_err(|error| error.to_string())?.min_by_key(SocketAddr::is_ipv6);
+        Ok(Address { socket: found.ok_or("the name has no address")?, is_tls, is_proxied })
+    }
+}
 
 impl<'de> Deserialize<'de> for Address {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parse = |text: &str| {
-            if let Some((scheme, _)) = text.split_once("://") {
-                return Err(format!("{scheme}:// is not supported"));
-            }
-            // `localhost` has two addresses, and most clients try the IPv4 one.
-            let found =
-                text.trim().to_socket_addrs().map_err(|error| error.to_string())?.min_by_key(SocketAddr::is_ipv6);
-            found.map(Address).ok_or_else(|| "the name has no address".to_owned())
-        };
-        deserializer.deserialize_str(Text { expected: "an address with a port, such as \"127.0.0.1:1883\"", parse })
+        deserializer.deserialize_str(Text {
+            expected: "an address with a port, such as \"127.0.0.1:1883\"",
+            parse: |text: &str| text.parse(),
+        })
     }
 }
 
@@ -103,7 +147,7 @@ impl<'de> Deserialize<'de> for Addresses {
                 Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
             }
         }
-        Ok(Addresses(deserializer.deserialize_any(OneOrMany)?.into_iter().map(|address| address.0).collect()))
+        deserializer.deserialize_any(OneOrMany).map(Addresses)
     }
 }
 

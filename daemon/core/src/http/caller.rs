@@ -68,7 +68,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Problem> {
         let Connection { context, peer } = Connection::of(&parts.extensions)?;
         let (name, result) = match credentials(parts)? {
-            Credentials::None => (String::new(), context.auth.anonymous(peer)),
+            Credentials::None => (String::new(), context.auth.without_secret(peer)),
             Credentials::Token(token) => (String::new(), context.auth.login_with_token(token.as_bytes()).await),
             Credentials::Password(name, secret) => {
                 let result = context.auth.login(&name, &secret, peer).await;

@@ -43,7 +43,7 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _state: &S) -> Result<Self, Problem> {
-        let limit = Connection::of(request.extensions())?.context.config.http.max_body_size.0;
+        let limit = Connection::of(request.extensions())?.context.config().http.max_body_size.0;
         let check = |size: u64| match size > limit {
             true => Err(Refusal::new(
                 RefusalKind::TooLarge,

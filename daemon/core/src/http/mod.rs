@@ -2,6 +2,8 @@
 
 mod caller;
 mod extract;
+mod import;
+mod metrics;
 mod openapi;
 mod origin;
 mod page;
@@ -23,7 +25,8 @@ pub use subscribe::Payload;
 pub use whose::Whose;
 
 use crate::Context;
-use crate::listen::{Listener, Peer};
+use crate::data_dir::{self, DataDir};
+use crate::listen::{self, Listener, Peer, Stream};
 use crate::module::Built;
 use crate::store::HOPS;
 use axum::Router;
@@ -33,7 +36,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::TcpStream;
+use tokio::net::UnixListener;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_service::Service;
 use utoipa_axum::router::OpenApiRouter;
@@ -43,8 +46,15 @@ pub const HOPS_HEADER: &str = "messaging-hops";
 /// Also how long an idle connection stays open.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
-pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], listeners: Vec<Listener>) {
-    let own = [publish::routes(), subscribe::routes(), retained::routes(), users::routes(), tokens::routes()];
+pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], listeners: Vec<Listener>, folder: &DataDir) {
+    let own = [
+        publish::routes(),
+        subscribe::routes(),
+        retained::routes(),
+        users::routes(),
+        tokens::routes(),
+        import::routes(),
+    ];
     let own = own.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge).with_state(context.clone());
     let all = modules.iter().fold(own, |all, module| all.merge(module.clone().routes()));
     let router = openapi::finish(all.merge(status::routes(context, modules)))
@@ -58,26 +68,47 @@ pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], listener
         .layer(CatchPanicLayer::custom(|_| {
             Problem::internal("the request failed; the log has the cause").into_response()
         }));
+    if !listeners.iter().any(|listener| listener.port.address.is_plain())
+        && let Err(error) = serve_commands(context, router.clone(), folder)
+    {
+        tracing::warn!(%error, "cannot listen on {} in the data folder, so commands need --url", data_dir::SOCKET);
+    }
     for listener in listeners {
         serve_router(context, listener, router.clone());
     }
 }
 
+/// A command can show no certificate and knows no name for the daemon's, so it comes in through the data folder.
+fn serve_commands(context: &Arc<Context>, router: Router, folder: &DataDir) -> std::io::Result<()> {
+    let (path, shared) = (folder.file(data_dir::SOCKET), context.clone());
+    let _ = std::fs::remove_file(&path);
+    let (listener, here) = (UnixListener::bind(path)?, ([127, 0, 0, 1], 0).into());
+    let peer = Peer { may_be_anonymous: false, ..Peer::new(here, here) };
+    let serve = move |(socket, _)| {
+        drop(shared.tasks.spawn(serve_connection(shared.clone(), router.clone(), Stream::over(socket), peer)))
+    };
+    context.spawn_until_stop(listen::keep_accepting(move |cx| listener.poll_accept(cx).map_ok(&serve)));
+    Ok(())
+}
+
 /// Serves HTTP on a listener, behind the check of origins.
 pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) {
-    let (shared, router) = (context.clone(), origin::allow_listed_origins(router, &context.config));
+    let (shared, router) = (context.clone(), origin::allow_listed_origins(router, &context.config()));
     listener.serve(context, move |stream, peer| {
         shared.tasks.spawn(serve_connection(shared.clone(), router.clone(), stream, peer));
     });
 }
 
-async fn serve_connection(context: Arc<Context>, router: Router, stream: TcpStream, peer: Peer) {
+async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
     let service = hyper::service::service_fn(|mut request| {
         let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let answer = origin::check(&context.config, &request, peer).map(|peer| {
-            request.extensions_mut().insert(Connection { context: context.clone(), peer });
-            router.clone().call(request)
-        });
+        let answer =
+            origin::check(&context.config(), &request, origin::behind_proxies(&context.config(), &request, peer)).map(
+                |peer| {
+                    request.extensions_mut().insert(Connection { context: context.clone(), peer });
+                    router.clone().call(request)
+                },
+            );
         async move {
             match answer {
                 Ok(answer) => HOPS.scope(hops.unwrap_or_default(), answer).await,

@@ -1,4 +1,4 @@
-//! Keeps pages on other origins out.
+//! Where a request comes from: keeps pages on other origins out, and sees through trusted proxies.
 
 use super::Problem;
 use crate::config::Config;
@@ -6,8 +6,21 @@ use crate::listen::Peer;
 use axum::Router;
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Request, StatusCode, header};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
+
+/// Each proxy adds the address that it was reached from, so the list is true from its end for as long as they are trusted.
+pub(super) fn behind_proxies<B>(config: &Config, request: &Request<B>, mut peer: Peer) -> Peer {
+    let lists = request.headers().get_all("x-forwarded-for").iter().rev();
+    let mut hops = lists.flat_map(|list| list.to_str().unwrap_or_default().rsplit(',')).map(str::trim);
+    let parse = |hop: &str| hop.parse().ok().or_else(|| Some(SocketAddr::new(hop.parse().ok()?, 0)));
+    while config.trusted_proxies.contains(peer.address.ip())
+        && let Some(address) = hops.next().and_then(parse)
+    {
+        peer.address = address;
+    }
+    peer
+}
 
 /// Refuses a request from a page that is neither ours nor listed.
 pub(super) fn check<B>(config: &Config, request: &Request<B>, peer: Peer) -> Result<Peer, Problem> {
@@ -27,7 +40,10 @@ pub(super) fn check<B>(config: &Config, request: &Request<B>, peer: Peer) -> Res
     }
     // Any site can point its own name at this address and so become our origin. It has no login, though.
     let from_browser = origin.is_some() || text(header::USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla"));
-    Ok(Peer { may_be_anonymous: !from_browser || is_own_name(config, host), ..peer })
+    Ok(Peer {
+        may_be_anonymous: peer.may_be_anonymous && (!from_browser || peer.is_secure || is_own_name(config, host)),
+        ..peer
+    })
 }
 
 /// Whether the host is one that no stranger can have registered.

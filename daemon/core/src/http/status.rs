@@ -14,10 +14,10 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-struct Running {
-    context: Arc<Context>,
-    modules: Vec<Arc<dyn Built>>,
-    started_at: Millis,
+pub(super) struct Running {
+    pub context: Arc<Context>,
+    pub modules: Vec<Arc<dyn Built>>,
+    pub started_at: Millis,
 }
 
 pub(super) fn routes(context: &Arc<Context>, modules: &[Arc<dyn Built>]) -> OpenApiRouter {
@@ -26,6 +26,7 @@ pub(super) fn routes(context: &Arc<Context>, modules: &[Arc<dyn Built>]) -> Open
         .routes(routes!(health))
         .routes(routes!(ready))
         .routes(routes!(status))
+        .routes(routes!(super::metrics::metrics))
         .with_state(Arc::new(running))
 }
 
@@ -57,7 +58,10 @@ struct Status {
     started_at: String,
     /// Why stored writes are being refused; null if they are not.
     problem: Option<String>,
+    /// What else needs an admin.
+    warnings: Vec<String>,
     data_dir: String,
+    database_bytes: Option<u64>,
     free_bytes: Option<u64>,
     commits: u64,
     users: usize,
@@ -75,14 +79,34 @@ async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
     for port in &context.ports {
         listeners.entry(port.name.to_owned()).or_default().push(port.address.to_string());
     }
+    let (mut warnings, reserve) = (context.tls.warnings(), context.config().store.reserve.0);
+    warnings.extend(context.reload_warning.lock().clone());
+    let low = context.store.free_bytes().filter(|free| (reserve..reserve.saturating_mul(4)).contains(free));
+    warnings.extend(low.map(|free| {
+        format!(
+            "the disk has {} MiB free; at `store.reserve`, {} MiB, nothing new is stored",
+            free >> 20,
+            reserve >> 20
+        )
+    }));
     for module in &running.modules {
-        modules.insert(module.name(), module.status().await);
+        let mut status = module.status().await;
+        let own = status.as_object_mut().and_then(|fields| fields.shift_remove("warnings")).unwrap_or_default();
+        warnings.extend(
+            own.as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|text| Some(format!("{}: {}", module.name(), text.as_str()?))),
+        );
+        modules.insert(module.name(), status);
     }
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         started_at: clock::rfc3339(running.started_at),
         problem: context.store.problem(),
-        data_dir: context.config.data_dir.display().to_string(),
+        warnings,
+        database_bytes: context.store.size(),
+        data_dir: context.config().data_dir.display().to_string(),
         free_bytes: context.store.free_bytes(),
         commits: context.store.commits(),
         users: context.auth.user_count(),

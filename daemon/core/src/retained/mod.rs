@@ -9,7 +9,7 @@ use crate::store::{Keeper, Store, Unit, Writer};
 use crate::{Error, StoreError, topic};
 use async_trait::async_trait;
 use compact_str::CompactString;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A page ends once it holds this much.
@@ -40,6 +40,16 @@ pub async fn clear(writer: &mut Writer, manager: &Principal, filter: &str, from:
     let page = read_page(writer, filter, from, |topic| manager.may(Action::Manage, topic)).await?;
     sql::clear(&mut writer.unit.db, page.messages.iter()).await?;
     Ok(page)
+}
+
+/// Retains the messages whose topics have no value, and returns those topics.
+pub(crate) async fn add_missing(
+    writer: &mut Writer,
+    messages: impl Iterator<Item = &Envelope>,
+) -> Result<BTreeSet<String>, StoreError> {
+    let (retained, unit) = writer.keeper::<Retained>();
+    retained.flush(unit).await?;
+    sql::add_missing(&mut unit.db, messages).await
 }
 
 pub async fn count(store: &Store) -> Result<i64, StoreError> {

@@ -4,6 +4,7 @@ use crate::bus::Envelope;
 use crate::clock::Millis;
 use crate::store::Db;
 use crate::{StoreError, values};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// The most rows that one scan returns.
@@ -37,6 +38,16 @@ pub async fn set(db: &mut Db, messages: &[Arc<Envelope>]) -> Result<(), StoreErr
     let sql = "INSERT INTO retained (topic, expires_at, message) VALUES {rows}
                ON CONFLICT (topic) DO UPDATE SET expires_at = excluded.expires_at, message = excluded.message";
     db.execute_batch(sql, rows.collect()).await.map(drop)
+}
+
+pub async fn add_missing(
+    db: &mut Db,
+    messages: impl Iterator<Item = &Envelope>,
+) -> Result<BTreeSet<String>, StoreError> {
+    let sql = "INSERT INTO retained (topic, message) VALUES {rows} ON CONFLICT DO NOTHING RETURNING topic";
+    let added =
+        db.fetch_batch(sql, messages.map(|message| values![message.topic(), message.to_bytes()]).collect()).await?;
+    Ok(added.into_iter().map(|(topic,)| topic).collect())
 }
 
 pub async fn clear(db: &mut Db, messages: impl Iterator<Item = &Envelope>) -> Result<u64, StoreError> {

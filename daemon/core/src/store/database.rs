@@ -7,7 +7,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::pool::PoolOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, PgPool, SqlSafeStr, SqlitePool};
+use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqliteConnection, SqlitePool};
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -31,8 +31,8 @@ macro_rules! migrations {
         )),+]
     };
 }
-const MIGRATIONS: &[(&str, &str, &str)] =
-    migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat", "0005_notify"];
+pub(super) const MIGRATIONS: &[(&str, &str, &str)] =
+    migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat", "0005_notify", "0006_relay", "0007_bridges"];
 
 /// Where the data is.
 #[derive(Clone)]
@@ -83,6 +83,17 @@ impl Database {
         rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    pub fn size(&self) -> Option<u64> {
+        let Database::Sqlite { path, .. } = self else { return None };
+        Some(
+            [path, &path.with_extension("db-wal")]
+                .iter()
+                .filter_map(|file| file.metadata().ok())
+                .map(|file| file.len())
+                .sum(),
+        )
+    }
+
     async fn migrate(&self) -> anyhow::Result<()> {
         let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sqlite, postgres))| {
             let sql = if matches!(self, Database::Sqlite { .. }) { sqlite } else { postgres };
@@ -121,15 +132,32 @@ fn configure_sqlite() {
 async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
     configure_sqlite();
     // Created here so that it is private; SQLite gives its other files the same mode.
-    let mut header = Vec::new();
-    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
-    file.and_then(|file| file.take(16).read_to_end(&mut header))
-        .with_context(|| format!("cannot open the database {}", path.display()))?;
-    // Left to SQLite, a write-ahead log would be copied over the damaged file.
-    if !header.is_empty() && header != b"SQLite format 3\0" {
-        bail!(damaged(path, "it does not start as an SQLite file does"));
-    }
-    let options = SqliteConnectOptions::new()
+    let created = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
+    created.with_context(|| format!("cannot open the database {}", path.display()))?;
+    // Free pages can be given back only by a file that was made for it.
+    let mode = match check_header(path)? {
+        true => "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
+        false => "PRAGMA journal_mode = WAL",
+    };
+    // A connection that fails in the pool's settings is not waited for, and would leave files beside a damaged one.
+    let mut first = connect_once(path).await?;
+    let opened = async {
+        sqlx::raw_sql(mode).execute(&mut first).await?;
+        pool().test_before_acquire(false).max_lifetime(None).idle_timeout(None).connect_with(sqlite_options(path)).await
+    };
+    let opened = opened.await;
+    first.close().await?;
+    opened.map_err(|error| open_error(path, error))
+}
+
+/// It reads nothing yet.
+pub(super) async fn connect_once(path: &Path) -> anyhow::Result<SqliteConnection> {
+    let options = SqliteConnectOptions::new().filename(path).disable_statement_logging();
+    options.connect().await.map_err(|error| open_error(path, error))
+}
+
+fn sqlite_options(path: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new()
         .filename(path)
         .synchronous(SqliteSynchronous::Full)
         .pragma("wal_autocheckpoint", WAL_CHECKPOINT_PAGES.to_string())
@@ -137,34 +165,41 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
         .pragma("temp_store", "MEMORY")
         .statement_cache_capacity(256)
         .row_buffer_size(1024)
-        .disable_statement_logging();
-    let pool = pool().test_before_acquire(false).max_lifetime(None).idle_timeout(None).connect_with(options).await;
-    let pool = pool.map_err(|error| open_error(path, error))?;
-    // Free pages can be given back only by a file that was made for it.
-    let mode = match header.is_empty() {
-        true => "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
-        false => "PRAGMA journal_mode = WAL",
-    };
-    if let Err(error) = sqlx::raw_sql(mode).execute(&pool).await {
-        pool.close().await;
-        return Err(open_error(path, error));
-    }
-    Ok(pool)
+        .disable_statement_logging()
 }
 
-fn open_error(path: &Path, error: sqlx::Error) -> anyhow::Error {
+pub(super) fn open_error(path: &Path, error: sqlx::Error) -> anyhow::Error {
     use libsqlite3_sys::{SQLITE_CORRUPT, SQLITE_NOTADB};
     let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
     match code.map(|extended| extended & 0xff) {
-        Some(SQLITE_CORRUPT | SQLITE_NOTADB) => anyhow!(damaged(path, &error.to_string())),
+        Some(SQLITE_CORRUPT | SQLITE_NOTADB) => Damaged::new(path, error).into(),
         _ => anyhow!("cannot open the database {}: {error}", path.display()),
     }
 }
 
-pub(crate) fn damaged(path: &Path, cause: &str) -> String {
-    let path = path.display();
-    format!(
-        "the database {path} is damaged ({cause}) and was left untouched. Put a backup in its place, or rescue what \
-         is readable with: sqlite3 '{path}' .recover | sqlite3 recovered.db"
-    )
+/// Returns whether the file is empty. Left to SQLite, a write-ahead log would be copied over a damaged one.
+pub(super) fn check_header(path: &Path) -> anyhow::Result<bool> {
+    let mut header = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut header));
+    read.with_context(|| format!("cannot open the database {}", path.display()))?;
+    if !header.is_empty() && header != b"SQLite format 3\0" {
+        bail!(Damaged::new(path, "it does not start as an SQLite file does"));
+    }
+    Ok(header.is_empty())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the database {path} is damaged ({cause}) and was left untouched. Put a backup back with `messagingd restore FILE`, \
+     or first rescue what is readable with: sqlite3 '{path}' .recover | sqlite3 recovered.db"
+)]
+pub(crate) struct Damaged {
+    path: PathBuf,
+    cause: String,
+}
+
+impl Damaged {
+    pub fn new(path: &Path, cause: impl ToString) -> Self {
+        Damaged { path: path.into(), cause: cause.to_string() }
+    }
 }

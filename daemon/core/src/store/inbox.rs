@@ -3,10 +3,10 @@
 use super::{Work, Writer};
 use crate::config::StoreConfig;
 use crate::{Error, Refusal, StoreError};
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -89,20 +89,25 @@ pub(super) struct Inbox {
     /// Bytes queued or being committed.
     uncommitted: AtomicUsize,
     freed: Notify,
-    max_uncommitted: usize,
-    flush_interval: Duration,
+    max_uncommitted: AtomicUsize,
+    pub config: ArcSwap<StoreConfig>,
 }
 
 impl Inbox {
-    pub fn new(config: &StoreConfig) -> Self {
+    pub fn new(config: StoreConfig) -> Self {
         Inbox {
             queue: Mutex::default(),
             arrived: Notify::new(),
             uncommitted: AtomicUsize::new(0),
             freed: Notify::new(),
-            max_uncommitted: config.max_uncommitted.bytes(),
-            flush_interval: config.flush_interval.0,
+            max_uncommitted: config.max_uncommitted.bytes().into(),
+            config: ArcSwap::from_pointee(config),
         }
+    }
+
+    pub fn configure(&self, config: StoreConfig) {
+        self.max_uncommitted.store(config.max_uncommitted.bytes(), Ordering::Relaxed);
+        self.config.store(config.into());
     }
 
     pub fn push(&self, job: Box<dyn Job>, bytes: usize, urgency: Urgency) {
@@ -120,7 +125,7 @@ impl Inbox {
         }
         queue.urgent = urgency == Urgency::Now || queue.bytes >= EAGER_BYTES || self.is_busy();
         if queue.urgent || queue.flush_at.is_none() {
-            queue.flush_at = Some(Instant::now() + self.flush_interval);
+            queue.flush_at = Some(Instant::now() + self.config.load().flush_interval.0);
             self.arrived.notify_one();
         }
     }
@@ -160,7 +165,7 @@ impl Inbox {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.uncommitted.load(Ordering::Relaxed) >= self.max_uncommitted
+        self.uncommitted.load(Ordering::Relaxed) >= self.max_uncommitted.load(Ordering::Relaxed)
     }
 
     pub async fn room(&self) {

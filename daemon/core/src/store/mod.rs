@@ -1,5 +1,6 @@
 //! The store: one writer that commits in groups, and a small pool of readers.
 
+mod backup;
 mod database;
 mod idempotency;
 mod inbox;
@@ -10,8 +11,9 @@ mod unit;
 mod vacuum;
 mod writer;
 
+pub use backup::{backup, restore};
+pub(crate) use database::Damaged;
 pub use database::Location;
-pub(crate) use database::damaged;
 pub(crate) use idempotency::IdempotencyKeys;
 pub use idempotency::{IdempotencyKey, digest};
 pub use inbox::Urgency;
@@ -47,7 +49,6 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     database: Database,
-    config: StoreConfig,
     inbox: Inbox,
     /// Why the last commit failed, until one succeeds.
     failure: Mutex<Option<StoreError>>,
@@ -60,8 +61,7 @@ impl Store {
     pub(crate) async fn open(location: &Location, config: StoreConfig) -> anyhow::Result<Self> {
         Ok(Store(Arc::new(Shared {
             database: Database::open(location).await?,
-            inbox: Inbox::new(&config),
-            config,
+            inbox: Inbox::new(config),
             failure: Mutex::default(),
             disk_full: AtomicBool::default(),
             commits: AtomicU64::default(),
@@ -132,6 +132,15 @@ impl Store {
     /// How often the keepers were loaded again after a failed commit.
     pub fn recoveries(&self) -> u64 {
         self.0.recoveries.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn configure(&self, config: StoreConfig) {
+        self.0.inbox.configure(config);
+    }
+
+    /// The bytes of its files, where those are ours to see.
+    pub fn size(&self) -> Option<u64> {
+        self.0.database.size()
     }
 
     pub fn free_bytes(&self) -> Option<u64> {

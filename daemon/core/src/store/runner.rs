@@ -121,7 +121,7 @@ impl Runner {
     }
 
     async fn check_disk(&mut self) -> Result<(), StoreError> {
-        let (unit, reserve) = (&mut self.writer.unit, self.store.0.config.reserve.0);
+        let (unit, reserve) = (&mut self.writer.unit, self.store.0.inbox.config.load().reserve.0);
         let full = match self.store.free_bytes() {
             Some(free) if free < reserve => {
                 // What drained backlogs left free inside the file is room too, but not for the write-ahead log.

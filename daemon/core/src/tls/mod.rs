@@ -1,8 +1,11 @@
 //! TLS, with rustls.
 
 mod client;
+mod server;
 
-pub use client::{certificates, client_config};
+pub use client::{certificates, client_config, client_config_with_identity, private_key};
+pub use server::TlsConfig;
+pub(crate) use server::{Identity, Tls};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use std::sync::Arc;

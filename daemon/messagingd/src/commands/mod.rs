@@ -1,10 +1,13 @@
-//! The commands other than `serve`. All but `check` use the HTTP API.
+//! The commands other than `serve`. Most use the HTTP API.
 
+pub mod backup;
 pub mod chat;
+pub mod manuals;
 pub mod messages;
 pub mod mqtt;
 pub mod notify;
 pub mod queue;
+pub mod relay;
 pub mod status;
 pub mod tokens;
 pub mod users;

@@ -23,8 +23,12 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 
 /// Fails if the daemon reports a problem, so that a script can tell.
 pub async fn show(api: &Api, format: Format) -> anyhow::Result<()> {
-    let status = api.json(api.request(Method::GET, &["status"])?).await?;
+    let mut status = api.json(api.request(Method::GET, &["status"])?).await?;
+    let warnings = status.as_object_mut().filter(|_| !format.json).and_then(|fields| fields.shift_remove("warnings"));
     format.item(&status)?;
+    for warning in warnings.iter().filter_map(|list| list.as_array()).flatten() {
+        output::line(format_args!("warning: {}", output::printable(warning.as_str().unwrap_or_default())))?;
+    }
     match status["problem"].as_str() {
         Some(problem) => bail!("{problem}"),
         None => Ok(()),

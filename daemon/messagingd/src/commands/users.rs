@@ -88,7 +88,7 @@ impl Command {
 }
 
 /// The first line, without the marks that an editor puts around it.
-fn password_from_stdin() -> anyhow::Result<String> {
+pub fn password_from_stdin() -> anyhow::Result<String> {
     let line = std::io::stdin().lines().next().transpose().context("cannot read the password")?.unwrap_or_default();
     Ok(line.trim_start_matches('\u{feff}').into())
 }

@@ -2,6 +2,7 @@ mod chat;
 mod commands;
 mod crashes;
 mod limits;
+mod operations;
 mod queues;
 mod rumqttc_client;
 mod startup;

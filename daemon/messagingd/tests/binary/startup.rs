@@ -21,7 +21,8 @@ fn assert_refuses_to_start(daemon: &Process, parts: &[&str]) {
     let before = contents(&daemon.path("data"));
     let error = daemon.cli_error(&[]);
     assert!(error.lines().count() == 1 && parts.iter().all(|part| error.contains(part)), "{error}");
-    assert!(contents(&daemon.path("data")) == before);
+    let after = contents(&daemon.path("data"));
+    assert!(after == before, "{:?} after {error}", after.keys());
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ async fn add_webhook(
 ) -> Result<(StatusCode, Json<Hook>), Problem> {
     let (name, secret) = (body.value.name.unwrap_or_else(|| "webhook".into()), hex::encode(auth::random_bytes::<24>()));
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
-    let base = chat.context.config.public_url.as_ref().map_or_else(|| format!("http://{host}"), ToString::to_string);
+    let base = chat.context.config().public_url.as_ref().map_or_else(|| format!("http://{host}"), ToString::to_string);
     let (url, label) = (format!("{base}/api/v1/chat/hooks/{secret}"), name.clone());
     let (key, who) = (caller.idempotency_key(&body.raw), caller.principal);
     let (made, was_made) = tokio::sync::oneshot::channel();

@@ -99,7 +99,7 @@ async fn poll_room(
         follower.place.position,
         events.iter().any(|event| event.kind == Kind::Gap),
         follower.has_resumed,
-        chat.config.poll_interval.0.as_secs_f64(),
+        chat.config.load().poll_interval.0.as_secs_f64(),
     )))
 }
 

@@ -50,7 +50,7 @@ impl Rooms {
     }
 
     fn new_record(&self, unit: &Unit, name: &str) -> Result<Record, Refusal> {
-        let limit = self.chat.config.max_rooms.get() as usize;
+        let limit = self.chat.config.load().max_rooms.get() as usize;
         if self.records.len() >= limit {
             return Err(Refusal::new(RefusalKind::Full, format!("there are `chat.max_rooms`, {limit}, rooms")));
         }

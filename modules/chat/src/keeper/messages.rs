@@ -11,6 +11,7 @@ use messaging_core::store::Unit;
 use messaging_core::{Error, Refusal, RefusalKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 const MAX_MENTIONS: usize = 100;
 
@@ -51,6 +52,7 @@ impl Rooms {
         let message = draft.into_message(id, who.map_or(ANONYMOUS_ID, |who| who.user.id), time);
         self.announce(unit, &record, Event::of_message(&self.chat.context.auth, Kind::Message, id, &message), who);
         self.announce_mentions(unit, who, &record, &message, "");
+        self.chat.messages.fetch_add(1, Ordering::Relaxed);
         self.unwritten.push(sql::message_row(record.id, message));
         Ok((id, time))
     }
@@ -109,7 +111,7 @@ impl Rooms {
 
     /// The last check before a post or an edit, since it uses up some of the author's allowance.
     fn admit(&mut self, unit: &Unit, who: Option<&Principal>, record: &Record, draft: &Draft) -> Result<(), Refusal> {
-        let config = &self.chat.config;
+        let config = self.chat.config.load();
         let limit = config.max_text_size.bytes();
         for (name, text) in [("text", Some(&draft.text)), ("data", draft.data.as_ref())] {
             if text.is_some_and(|text| text.len() > limit) {

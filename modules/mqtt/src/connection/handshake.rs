@@ -62,7 +62,7 @@ async fn admit<S: Stream>(
     (peer, is_websocket): (Peer, bool),
     applicant: &mut Applicant,
 ) -> Result<Option<Connection>, Fault> {
-    let (config, stopping) = (&broker.config, &broker.context.stopping);
+    let (config, stopping) = (broker.config.load_full(), &broker.context.stopping);
     let first_packet = tokio::time::timeout(config.connect_timeout.0, read_connect(socket, config.max_packet_size()));
     let Some(packet) = stopping.run_until_cancelled(first_packet).await else { return Ok(None) };
     let Some(packet) = packet.map_err(|_| Fault::protocol("no CONNECT came within `mqtt.connect_timeout`"))?? else {
@@ -84,6 +84,7 @@ async fn admit<S: Stream>(
     let client = Arc::new(new_client(broker, &connect, principal, (peer, is_websocket), applicant.dialect));
     let mut connection = Connection {
         broker: broker.clone(),
+        config: config.clone(),
         client,
         session_expiry: connect.session_expiry.min(config.max_session_expiry.seconds()),
         will: connect.will.take().map(Box::new),
@@ -173,11 +174,11 @@ async fn log_in(broker: &Broker, connect: &Connect<'_>, peer: &Peer) -> Result<P
     let auth = &broker.context.auth;
     let (name, secret) = (connect.user.unwrap_or_default(), connect.password.unwrap_or_default());
     if name.is_empty() && secret.is_empty() {
-        return auth.anonymous(peer);
+        return auth.without_secret(peer);
     }
     match auth.login(name, secret, peer).await {
         // Some devices send a factory name and password even to an open broker.
-        Err(LoginError::UnknownUser) => auth.anonymous(peer).map_err(|_| LoginError::UnknownUser),
+        Err(LoginError::UnknownUser) => auth.without_secret(peer).map_err(|_| LoginError::UnknownUser),
         login => login,
     }
 }
@@ -215,7 +216,7 @@ fn new_client(
     (peer, is_websocket): (Peer, bool),
     dialect: Dialect,
 ) -> Client {
-    let (config, context) = (&broker.config, &broker.context);
+    let (config, context) = (broker.config.load(), &broker.context);
     let window = connect.receive_maximum.unwrap_or(u16::MAX).min(config.max_in_flight.get()).min(MAX_WINDOW);
     // Only MQTT 5 has a way to tell the client.
     let limit = config.max_keep_alive.filter(|_| dialect.is_v5()).map(|limit| limit.seconds().clamp(1, 65_535) as u16);
@@ -262,7 +263,7 @@ impl Connection {
     }
 
     fn welcome(&self, connect: &Connect<'_>, session_present: bool) -> Vec<u8> {
-        let (client, config, mut packet) = (&self.client, &self.broker.config, Vec::new());
+        let (client, config, mut packet) = (&self.client, &self.config, Vec::new());
         let welcome = Welcome {
             session_present,
             session_expiry: Some(self.session_expiry).filter(|&granted| granted != connect.session_expiry),

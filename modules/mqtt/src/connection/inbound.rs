@@ -82,7 +82,7 @@ impl Connection {
         courier: &mut Courier<'_, 'a>,
         harvest: &mut Harvest,
     ) -> Result<Stop, Fault> {
-        let (version, max_size) = (self.client.dialect.version, self.broker.config.max_packet_size());
+        let (version, max_size) = (self.client.dialect.version, self.config.max_packet_size());
         let (mut requests, mut request_bytes) = (Vec::new(), 0);
         while let Some(frame) = Frame::split(input, max_size)? {
             if !frame.changes_subscriptions() || request_bytes >= MAX_REQUEST_BYTES {
@@ -191,7 +191,7 @@ impl Connection {
             Qos::ExactlyOnce => (),
             _ => inbound.unanswered += 1,
         }
-        let limit = self.broker.config.receive_maximum.get();
+        let limit = self.config.receive_maximum.get();
         let unreleased = inbound.tables.as_ref().map_or(0, |tables| tables.received.len());
         if self.client.dialect.is_v5() && inbound.unanswered as usize + unreleased > limit.into() {
             let cause = format!("more than `mqtt.receive_maximum`, {limit}, messages are unacknowledged");
@@ -286,7 +286,7 @@ impl Connection {
             if self.session_expiry == 0 && seconds > 0 {
                 return Err(Fault::protocol("DISCONNECT sets a session expiry, but CONNECT had none"));
             }
-            self.session_expiry = seconds.min(self.broker.config.max_session_expiry.seconds());
+            self.session_expiry = seconds.min(self.config.max_session_expiry.seconds());
         }
         // [MQTT-3.14.4-3]
         Ok(Stop::Disconnect { with_will: reason != Reason::SUCCESS })

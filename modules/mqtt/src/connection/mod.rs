@@ -51,6 +51,8 @@ impl From<Fault> for Event {
 
 struct Connection {
     broker: Arc<Broker>,
+    /// As it was when the client was told its limits.
+    config: Arc<crate::Config>,
     client: Arc<Client>,
     /// Seconds.
     session_expiry: u32,

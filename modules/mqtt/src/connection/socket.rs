@@ -18,7 +18,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn admit(&mut self) {}
 }
 
-impl Stream for tokio::net::TcpStream {}
+impl Stream for messaging_core::listen::Stream {}
 
 pub struct Socket<S> {
     pub stream: S,

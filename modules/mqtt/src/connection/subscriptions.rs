@@ -169,7 +169,7 @@ impl Connection {
         if self.is_stored(filter) {
             topic::check_storable(filter, "a stored or shared filter")?;
         }
-        let limit = self.broker.config.max_subscriptions.get();
+        let limit = self.config.max_subscriptions.get();
         if added > 0 && self.subscription_weight.saturating_add(added) > limit {
             return Err(Fault::new(
                 Reason::QUOTA_EXCEEDED,

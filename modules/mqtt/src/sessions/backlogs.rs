@@ -63,7 +63,7 @@ struct Sweep {
 
 #[derive(Default)]
 pub struct Backlogs {
-    cap: Option<Cap>,
+    pub cap: Option<Cap>,
     staged: BTreeMap<Key, Change>,
     /// The records of the open transaction.
     journal: Journal,

@@ -75,6 +75,10 @@ impl Sessions {
         Sessions { auth, routes, cap, online, backlogs, groups, received }
     }
 
+    pub fn set_cap(&mut self, cap: Option<Cap>) {
+        (self.backlogs.cap, self.cap) = (cap.clone(), cap);
+    }
+
     /// Entries that no connected member of their group could read may be readable now.
     pub fn handle_changed_rights(&mut self) {
         self.groups.rewind_all();

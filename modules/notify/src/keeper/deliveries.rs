@@ -13,6 +13,7 @@ const MAX_REASON_CHARS: usize = 500;
 pub enum Outcome {
     Tried(Result<Sent, Failure>),
     Held(Millis),
+    PutOff(Millis),
     Skipped(&'static str),
 }
 
@@ -49,6 +50,7 @@ impl Pipeline {
         (delivery.state, delivery.due_at, delivery.reason) = match outcome {
             Outcome::Tried(Ok(_)) => (State::Sent, None, None),
             Outcome::Held(until) => (State::Held, Some(until), delivery.reason),
+            Outcome::PutOff(until) => (State::Pending, Some(until), delivery.reason),
             Outcome::Skipped(reason) => (State::Skipped, None, Some(reason.into())),
             Outcome::Tried(Err(failure)) => pipeline.retry_or_give_up(unit, &delivery, failure),
         };

@@ -1,5 +1,6 @@
 //! The first stage: an event becomes an inbox entry or a delivery for each recipient and notifier.
 
+use super::timers::cooldown_id;
 use super::{Pipeline, SLICE, sql};
 use crate::notifiers::{Channel, INBOX, Letter};
 use crate::preferences::Decision;
@@ -31,8 +32,8 @@ pub struct Progress {
     pub places: BTreeSet<String>,
     /// The number of the digest that it goes into, and when that is sent.
     pub digest: Option<(i64, Millis)>,
-    /// It fell into a cooldown, and went no further.
-    pub cooling_until: Option<Millis>,
+    /// The first of the recipients whom a cooldown has kept it from.
+    pub cooling: Vec<i64>,
 }
 
 /// An event that is stored, or about to be.
@@ -71,18 +72,10 @@ impl Pipeline {
     ) -> Result<(), StoreError> {
         let config = self.service.config.load_full();
         let (id, entry) = (unit.next_id(), inbox_entry(&self.service, &config.book, policy, record));
-        if !progress.is_done {
-            self.has_backlog |= self.budget == 0;
-            if !self.has_backlog {
-                self.resolve(
-                    unit,
-                    &config.book,
-                    &Notice { id, policy, record, entry: &entry },
-                    &mut progress,
-                    FIRST_SLICE,
-                )
+        self.has_backlog |= self.budget == 0;
+        if !self.has_backlog {
+            self.resolve(unit, &config.book, &Notice { id, policy, record, entry: &entry }, &mut progress, FIRST_SLICE)
                 .await?;
-            }
         }
         self.store_event(unit, id, record, &progress, entry);
         Ok(())
@@ -98,17 +91,11 @@ impl Pipeline {
     ) {
         let due_at = (!progress.is_done).then_some(unit.now());
         due_at.inspect(|&time| unit.wake_at::<Self>(time));
-        let (rule, actor) = (record.facts.rule.as_str(), record.recipients.actor);
-        self.unwritten.events.push(values![
-            id,
-            rule,
-            unit.now(),
-            actor,
-            due_at,
-            to_json(progress),
-            entry,
-            to_json(record)
-        ]);
+        let actors =
+            BTreeSet::from_iter(record.events.iter().chain([record]).filter_map(|event| event.recipients.actor));
+        self.unwritten.actors.extend(actors.into_iter().map(|actor| values![id, actor]));
+        let rule = record.facts.rule.as_str();
+        self.unwritten.events.push(values![id, rule, unit.now(), due_at, to_json(progress), entry, to_json(record)]);
     }
 
     /// Events take turns, so that a wide one holds no other up.
@@ -147,28 +134,22 @@ impl Pipeline {
         let slice =
             recipients::slice(&self.service.context, &mut unit.db, notice.record, progress.after, limit).await?;
         self.budget = self.budget.saturating_sub(slice.candidates.len());
-        let users = Vec::from_iter(slice.candidates.into_iter().filter(|it| it.exclusion.is_none()).map(|it| it.user));
+        let mut users =
+            Vec::from_iter(slice.candidates.into_iter().filter(|it| it.exclusion.is_none()).map(|it| it.user));
         progress.recipients += users.len();
         (progress.after, progress.is_done) = (slice.next.unwrap_or(progress.after), slice.next.is_none());
 
-        for place in book.channels.values().filter(|channel| channel.is_place()) {
-            let is_wanted = match progress.recipients {
-                0 => progress.is_done && notice.policy.offer(&place.name) == Offer::Active,
-                _ => users.iter().any(|user| self.service.preferences_of(user.id).is_on(notice.policy, &place.name)),
-            };
-            if is_wanted && progress.places.insert(place.name.clone()) {
-                match progress.digest {
-                    Some((digest, due_at)) => {
-                        self.unwritten.gathered.push(values![due_at, digest, 0i64, &*place.name, notice.id])
-                    }
-                    None => self.add_delivery(unit, notice.id, place, 0, Decision::Send),
-                }
-            } else if progress.is_done
-                && !progress.places.contains(&place.name)
-                && notice.policy.offer(&place.name) == Offer::Active
-            {
-                self.add_delivery(unit, notice.id, place, 0, Decision::Skip("every recipient has switched it off"));
-            }
+        self.tell_places(unit, book, notice, progress, &users).await?;
+        if let Some(length) = notice.policy.cooldown {
+            let (timers, id_of) =
+                (&mut self.unwritten.timers, |user: &Arc<User>| cooldown_id(notice.record, user.id, ""));
+            timers.load(&mut unit.db, users.iter().map(id_of).collect()).await?;
+            progress.cooling.extend(
+                users
+                    .extract_if(.., |user| timers.is_cooling(unit, id_of(user), notice.record, length))
+                    .map(|user| user.id),
+            );
+            progress.cooling.truncate(FIRST_SLICE);
         }
         match progress.digest {
             Some((digest, due_at)) => {
@@ -178,6 +159,45 @@ impl Pipeline {
                     .extend(users.iter().map(|user| values![due_at, digest, user.id, "", notice.id]));
             }
             None => self.notify(unit, book, notice, &users),
+        }
+        Ok(())
+    }
+
+    async fn tell_places(
+        &mut self,
+        unit: &mut Unit,
+        book: &Rulebook,
+        notice: &Notice<'_>,
+        progress: &mut Progress,
+        users: &[Arc<User>],
+    ) -> Result<(), StoreError> {
+        for place in book.channels.values().filter(|channel| channel.is_place()) {
+            let is_active = notice.policy.offer(&place.name) == Offer::Active;
+            let is_wanted = match progress.recipients {
+                0 => progress.is_done && is_active,
+                _ => self.service.is_place_wanted(notice.policy, place, notice.record, users),
+            };
+            if !is_wanted || !progress.places.insert(place.name.clone()) {
+                if progress.is_done && is_active && !progress.places.contains(&place.name) {
+                    self.add_delivery(unit, notice.id, place, 0, Decision::Skip("every recipient has switched it off"));
+                }
+                continue;
+            }
+            let (timers, id) = (&mut self.unwritten.timers, cooldown_id(notice.record, 0, &place.name));
+            timers.load(&mut unit.db, Vec::from_iter(notice.policy.cooldown.map(|_| id.clone()))).await?;
+            match progress.digest {
+                _ if notice
+                    .policy
+                    .cooldown
+                    .is_some_and(|length| timers.is_cooling(unit, id, notice.record, length)) =>
+                {
+                    self.add_delivery(unit, notice.id, place, 0, Decision::Skip("it came during a cooldown"));
+                }
+                Some((digest, due_at)) => {
+                    self.unwritten.gathered.push(values![due_at, digest, 0i64, &*place.name, notice.id])
+                }
+                None => self.add_delivery(unit, notice.id, place, 0, Decision::Send),
+            }
         }
         Ok(())
     }
@@ -194,7 +214,7 @@ impl Pipeline {
                 }
             }
         }
-        self.add_to_inboxes(unit, notice.id, notice.entry, &at_once, notice.record.facts.hops);
+        self.add_to_inboxes(unit, notice.id, notice.entry, &at_once, notice.record.hops_to_person());
     }
 
     pub(super) fn add_to_inboxes(&mut self, unit: &mut Unit, event_id: i64, entry: &str, users: &[&User], hops: u8) {
@@ -205,7 +225,7 @@ impl Pipeline {
             entries.push((id, inbox::topic_of(&user.name)));
         }
         let entry = entry.to_owned();
-        unit.emit_entries(entries, hops + 1, move |id| inbox::entry_json(id, inbox::UNREAD.into(), &entry));
+        unit.emit_entries(entries, hops, move |id| inbox::entry_json(id, inbox::UNREAD.into(), &entry));
     }
 
     pub(super) fn add_delivery(

@@ -17,10 +17,10 @@ use async_trait::async_trait;
 use foldhash::HashSet;
 use messaging_core::bus::{Envelope, MAX_HOPS, Matches};
 use messaging_core::clock::{self, Millis};
-use messaging_core::store::{Keeper, Unit, Value};
+use messaging_core::store::{Keeper, Unit, Value, digest};
 use messaging_core::{StoreError, auth};
 use std::sync::Arc;
-use timers::Arrival;
+use timers::{Arrival, Step, Timers};
 
 /// The recipients that one commit resolves, and the rows that it deletes in the background.
 const SLICE: usize = 2048;
@@ -31,7 +31,9 @@ const MAX_EXPIRY_SLACK: Millis = 3_600_000;
 #[derive(Default)]
 struct Unwritten {
     arrivals: Vec<Arrival>,
+    timers: Timers,
     events: Vec<sql::EventRow>,
+    actors: Vec<[Value; 2]>,
     inbox: Vec<[Value; 4]>,
     gathered: Vec<[Value; 5]>,
     new_deliveries: Vec<Delivery>,
@@ -67,13 +69,24 @@ impl Pipeline {
     }
 
     async fn write(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
-        let Unwritten { events, inbox, gathered, new_deliveries, changed_deliveries, notifiers, arrivals } =
-            std::mem::take(&mut self.unwritten);
+        let Unwritten {
+            timers,
+            events,
+            actors,
+            inbox,
+            gathered,
+            new_deliveries,
+            changed_deliveries,
+            notifiers,
+            arrivals,
+        } = std::mem::take(&mut self.unwritten);
         self.unwritten.arrivals = arrivals;
         if !events.is_empty() {
             unit.wake_at::<Self>(self.expiry_of(unit.now()));
         }
         sql::add_events(&mut unit.db, events).await?;
+        sql::add_actors(&mut unit.db, actors).await?;
+        timers.save(&mut unit.db).await?;
         sql::add_to_inboxes(&mut unit.db, inbox).await?;
         sql::gather(&mut unit.db, gathered).await?;
         sql::add_deliveries(&mut unit.db, new_deliveries).await?;
@@ -107,22 +120,35 @@ impl Keeper for Pipeline {
             let verdict = resolver::evaluate(resolver.as_ref(), &self.service.context, message, now);
             let mut tallies = self.service.tallies.lock();
             let tally = tallies.entry(rule.clone()).or_default();
-            match verdict {
+            let step = match verdict {
                 Verdict::Accepted(_) if message.hops() >= MAX_HOPS => {
-                    tracing::warn!(?rule, ?topic, "a chain of notifications was stopped after {MAX_HOPS} hops");
+                    tally.add_fault(
+                        rule,
+                        topic,
+                        &format!("a chain of notifications was stopped at its limit of {MAX_HOPS} hops"),
+                        now,
+                    );
+                    continue;
                 }
                 Verdict::Accepted(record) => {
                     tally.accepted += 1;
                     record.faults.first().inspect(|fault| tally.add_fault(rule, topic, fault, now));
                     unit.add_weight(message.size() + 2 * record.content.body.len());
-                    self.unwritten.arrivals.push(Arrival::New(resolver.clone(), record));
+                    let view = message.view();
+                    let retained =
+                        view.retain.then(|| digest(&[view.payload]).first_chunk().copied().map(i64::from_be_bytes));
+                    Step::Accepted(record, retained.flatten())
                 }
                 Verdict::Declined(key) => {
                     tally.declined += 1;
-                    self.unwritten.arrivals.extend(key.map(|key| Arrival::Withdrawal(resolver.clone(), key)));
+                    Step::Declined(topic.into(), key)
                 }
-                Verdict::Faulty(fault) => tally.add_fault(rule, topic, &fault, now),
-            }
+                Verdict::Faulty(fault) => {
+                    tally.add_fault(rule, topic, &fault, now);
+                    Step::Declined(topic.into(), None)
+                }
+            };
+            self.unwritten.arrivals.push(Arrival { resolver: resolver.clone(), step });
         }
     }
 

@@ -11,7 +11,7 @@ use messaging_core::{StoreError, values};
 use std::sync::Arc;
 
 type Result<T> = std::result::Result<T, StoreError>;
-pub type EventRow = [Value; 8];
+pub type EventRow = [Value; 7];
 /// When its digest is due, that digest's number, the user, the place, and the event.
 pub type Gathered = (Millis, i64, i64, String, i64);
 
@@ -59,8 +59,12 @@ pub async fn unsubscribe(db: &mut Db, (rule, key): (&str, &str), user_id: i64) -
 }
 
 pub async fn add_events(db: &mut Db, rows: Vec<EventRow>) -> Result<()> {
-    let sql = "INSERT INTO notify_events (id, rule, time, actor_id, due_at, progress, entry, record) VALUES {rows}";
+    let sql = "INSERT INTO notify_events (id, rule, time, due_at, progress, entry, record) VALUES {rows}";
     db.execute_batch(sql, rows).await.map(drop)
+}
+
+pub async fn add_actors(db: &mut Db, rows: Vec<[Value; 2]>) -> Result<()> {
+    db.execute_batch("INSERT INTO notify_actors (event_id, user_id) VALUES {rows}", rows).await.map(drop)
 }
 
 /// Each one's id, progress, inbox entry and record.
@@ -158,7 +162,7 @@ pub async fn retry(
 }
 
 /// By id: each one's scope, number and end.
-pub async fn timers(db: &mut Db, ids: HashSet<Vec<u8>>) -> Result<HashMap<Vec<u8>, (Vec<u8>, i64, Millis)>> {
+pub async fn timers(db: &mut Db, ids: Vec<Vec<u8>>) -> Result<HashMap<Vec<u8>, (Vec<u8>, i64, Millis)>> {
     let sql = "SELECT id, scope, number, due_at FROM notify_timers WHERE id IN (VALUES {rows})";
     let rows = db.fetch_batch(sql, ids.into_iter().map(|id| values![id]).collect()).await?;
     Ok(rows.into_iter().map(|(id, scope, number, due_at)| (id, (scope, number, due_at))).collect())
@@ -171,20 +175,23 @@ pub async fn save_timers(
 ) -> Result<()> {
     let scopes = cancelled_scopes.into_iter().map(|scope| values![scope]).collect();
     db.execute_batch("DELETE FROM notify_timers WHERE scope IN (VALUES {rows})", scopes).await?;
-    let sql = "INSERT INTO notify_timers (id, scope, kind, rule, due_at, number, record) VALUES {rows}
-        ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, number = excluded.number, record = excluded.record";
-    let row =
-        |(id, it): (Vec<u8>, Timer)| values![id, it.scope, it.kind as u8, it.rule, it.due_at, it.number, it.record];
+    let sql = "INSERT INTO notify_timers (id, scope, kind, rule, due_at, number, actor_id, record) VALUES {rows}
+        ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, number = excluded.number,
+        actor_id = excluded.actor_id, record = excluded.record";
+    let row = |(id, it): (Vec<u8>, Timer)| {
+        values![id, it.scope, it.kind as u8, it.rule, it.due_at, it.number, it.actor_id, it.record]
+    };
     db.execute_batch(sql, timers.into_iter().map(row).collect()).await.map(drop)
 }
 
 /// In the order they were started.
 pub async fn take_due_timers(db: &mut Db, now: Millis, limit: usize) -> Result<Vec<(Vec<u8>, Timer)>> {
     let sql = "DELETE FROM notify_timers WHERE id IN (SELECT id FROM notify_timers WHERE due_at <= ? ORDER BY due_at, number LIMIT ?)
-        RETURNING id, scope, kind, rule, due_at, number, record";
-    let timer = |(id, scope, kind, rule, due_at, number, record): (_, _, i64, _, _, _, _)| {
-        let kind = [Kind::Cooldown, Kind::Digest, Kind::Delay, Kind::Silence][(kind & 3) as usize];
-        (id, Timer { scope, kind, rule, due_at, number, record })
+        RETURNING id, scope, kind, rule, due_at, number, actor_id, record";
+    let timer = |(id, scope, kind, rule, due_at, number, actor_id, record): (_, _, i64, _, _, _, _, _)| {
+        let kind =
+            [Kind::Cooldown, Kind::Digest, Kind::Delay, Kind::Silence, Kind::Retained][kind.clamp(0, 4) as usize];
+        (id, Timer { scope, kind, rule, due_at, number, actor_id, record })
     };
     let mut timers = Vec::from_iter(db.fetch_all(sql, values![now, limit]).await?.into_iter().map(timer));
     timers.sort_unstable_by_key(|(_, timer)| timer.number);
@@ -212,6 +219,7 @@ pub async fn expire(db: &mut Db, cutoff: Millis, limit: usize) -> Result<Option<
     if db.execute(inbox, values![through, limit]).await? + db.execute(deliveries, values![through, limit]).await?
         < limit as u64
     {
+        db.execute("DELETE FROM notify_actors WHERE event_id <= ?", values![through]).await?;
         db.execute("DELETE FROM notify_events WHERE id <= ?", values![through]).await?;
     }
     db.fetch_number(oldest, []).await
@@ -219,9 +227,11 @@ pub async fn expire(db: &mut Db, cutoff: Millis, limit: usize) -> Result<Option<
 
 pub async fn erase_user(db: &mut Db, user_id: i64) -> Result<()> {
     for sql in [
-        "DELETE FROM notify_inbox WHERE event_id IN (SELECT id FROM notify_events WHERE actor_id = ?)",
-        "DELETE FROM notify_deliveries WHERE event_id IN (SELECT id FROM notify_events WHERE actor_id = ?)",
-        "DELETE FROM notify_events WHERE actor_id = ?",
+        "DELETE FROM notify_inbox WHERE event_id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
+        "DELETE FROM notify_deliveries WHERE event_id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
+        "DELETE FROM notify_events WHERE id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
+        "DELETE FROM notify_actors WHERE user_id = ?",
+        "DELETE FROM notify_timers WHERE actor_id = ?",
         "DELETE FROM notify_inbox WHERE user_id = ?",
         "DELETE FROM notify_deliveries WHERE user_id = ?",
         "DELETE FROM notify_gathered WHERE user_id = ?",

@@ -138,6 +138,15 @@ impl Notifier for Email {
         is_missing.then_some("the user has no email address")
     }
 
+    fn check_address(&self, address: &str) -> Result<(), String> {
+        let to = self
+            .to
+            .iter()
+            .map(|to| to.render_leniently(&minijinja::context! { address }))
+            .collect::<Result<String, _>>()?;
+        to.parse::<Mailboxes>().map(drop).map_err(|_| "it is no email address".into())
+    }
+
     fn at_once(&self) -> usize {
         AT_ONCE
     }
@@ -154,8 +163,11 @@ impl Notifier for Email {
         if let Some(url) = letter.unsubscribe_url().filter(|url| !parcel.body.contains(url)) {
             parcel.body += &format!("\n\n-- \nTo get no more of these mails: {url}\n");
         }
-        if let Some((html, url)) =
-            parcel.html.as_mut().zip(letter.unsubscribe_url()).filter(|(html, _)| !html.contains("unsubscribe"))
+        if let Some((html, url)) = parcel
+            .html
+            .as_mut()
+            .zip(letter.unsubscribe_url())
+            .filter(|(html, url)| !url.rsplit('/').take(1).all(|token| html.contains(token)))
         {
             let end = html.rfind("</body>").unwrap_or(html.len());
             html.insert_str(end, &format!(r#"<p><small><a href="{url}">Unsubscribe</a></small></p>"#));

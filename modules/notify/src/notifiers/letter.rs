@@ -12,7 +12,7 @@ use minijinja::Value;
 use serde::Serialize;
 use std::sync::{Arc, OnceLock};
 
-const RECIPIENT_VARIABLES: &[&str] = &["id", "user", "display_name", "address", "unsubscribe_url"];
+const RECIPIENT_VARIABLES: &[&str] = &["delivery_id", "user", "display_name", "address", "unsubscribe_url"];
 
 /// All recipients share one inbox entry, so it cannot name them.
 pub(super) fn known_variables(kind: Kind, wildcards: &[String]) -> Vec<&str> {
@@ -106,6 +106,11 @@ impl<'a> Letter<'a> {
 
     pub fn id(&self) -> String {
         self.service.delivery_name(self.delivery_id)
+    }
+
+    /// The hop count of what is sent.
+    pub fn hops(&self) -> u8 {
+        if self.user.is_some() { self.record.hops_to_person() } else { self.record.facts.hops + 1 }
     }
 
     pub fn address(&self) -> Option<String> {

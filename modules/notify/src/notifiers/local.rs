@@ -36,7 +36,7 @@ impl Notifier for Inbox {
     }
 
     async fn send(&self, letter: &Letter<'_>, _parcel: Parcel) -> Result<Sent, Failure> {
-        Ok(Sent::ToInbox { hops: letter.record.facts.hops })
+        Ok(Sent::ToInbox { hops: letter.hops() })
     }
 }
 
@@ -131,6 +131,6 @@ impl Notifier for Publisher {
             retain: self.retain,
             ..Message::new(&parcel.to, payload.as_bytes(), Qos::AtLeastOnce)
         };
-        Ok(Sent::Publish(Envelope::new(message, None).with_hops(letter.record.facts.hops + 1)))
+        Ok(Sent::Publish(Envelope::new(message, None).with_hops(letter.hops())))
     }
 }

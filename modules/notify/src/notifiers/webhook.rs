@@ -99,7 +99,8 @@ impl Notifier for Webhook {
     fn output(&self, config: &Config, ports: &[Port]) -> Option<String> {
         let url = self.fixed_start.as_ref()?;
         let is_local = matches!(url.host_str()?, "localhost" | "127.0.0.1" | "[::1]");
-        let listener = ports.iter().find(|port| is_local && Some(port.address.port()) == url.port_or_known_default());
+        let listener =
+            ports.iter().find(|port| is_local && Some(port.address.socket.port()) == url.port_or_known_default());
         let is_public =
             config.public_url.as_ref().is_some_and(|public| public.origin == url.origin().ascii_serialization());
         let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
@@ -151,7 +152,7 @@ impl Notifier for Webhook {
                 crate::service::hmac(secret).chain_update(format!("{id}.{time}.")).chain_update(&body).finalize();
             ("webhook-signature", format!("v1,{}", STANDARD.encode(code.into_bytes())))
         });
-        let hops = (letter.record.facts.hops + 1).to_string();
+        let hops = letter.hops().to_string();
         let own = [
             ("content-type", "application/json".into()),
             ("webhook-id", id),

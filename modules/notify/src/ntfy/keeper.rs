@@ -15,6 +15,7 @@ use messaging_core::clock::{self, Millis};
 use messaging_core::store::{Keeper, Unit, Value};
 use messaging_core::{Error, Refusal, RefusalKind, StoreError, values};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 const SLICE: usize = 1024;
 /// Readers go by the clock, so deleting what has expired can wait for more to gather.
@@ -82,6 +83,7 @@ impl Topics {
                 json
             ]);
         }
+        self.service.ntfy_messages.fetch_add(1, Ordering::Relaxed);
         let topic = super::topic_of(&message.topic);
         unit.emit(
             Envelope::new(bus::Message::new(&topic, json.as_bytes(), qos), who.map(Arc::new))

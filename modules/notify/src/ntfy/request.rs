@@ -164,7 +164,7 @@ impl Call {
     /// The server's address as this caller knows it.
     pub fn base_url(&self) -> Option<String> {
         let host = self.parts.headers.get(header::HOST)?.to_str().ok()?;
-        let is_secure = self.fields.get(&["forwarded-proto"]) == Some("https");
+        let is_secure = self.caller.as_ref()?.peer.is_secure || self.fields.get(&["forwarded-proto"]) == Some("https");
         Some(format!("{}://{host}", if is_secure { "https" } else { "http" }))
     }
 }

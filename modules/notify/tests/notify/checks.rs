@@ -81,7 +81,7 @@ async fn an_event_that_cannot_be_evaluated_is_counted_and_stops_nothing_else() {
 #[tokio::test]
 async fn events_that_no_rule_accepts_cost_no_write() {
     let daemon = start(&format!("{RULE}when = 'payload.leak'\nto = ['user:admin']\nactive = ['inbox']")).await;
-    let log = || std::fs::read(daemon.context().config.data_dir.join("messaging.db-wal")).ok();
+    let log = || std::fs::read(daemon.context().config().data_dir.join("messaging.db-wal")).ok();
     let before = log();
     for topic in ["a/sink", "elsewhere"].repeat(20) {
         publish(&daemon, topic, json!({"leak": false})).await;

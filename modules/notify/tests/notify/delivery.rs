@@ -144,3 +144,35 @@ async fn a_rules_template_replaces_only_its_own_part_and_a_value_stays_in_its_le
     publish(&daemon, "json", "a\"b").await;
     assert_eq!(text(&out.receive().await), r#"{"n":1,"said":"a\"b!"}"#);
 }
+
+#[tokio::test]
+async fn a_loop_through_every_recipient_ends_after_two_rounds() {
+    let daemon = start("notify.notifiers.n = { type = 'publish', topic = 'in/{{ user }}' }\nnotify.rules.r = { on = 'in/#', to = ['role:member'], active = ['n'] }").await;
+    for name in ["a", "b", "c"] {
+        daemon.add_user(name, "member").await;
+    }
+    publish(&daemon, "in", "x").await;
+    eventually("the end", async || daemon.get("notify/rules").await["items"][0]["faults"] == 9).await;
+    assert_eq!(daemon.count("SELECT count(*) FROM notify_deliveries").await, 12);
+}
+
+#[tokio::test]
+async fn one_users_silent_address_holds_no_other_user_up() {
+    let (silent, mut working) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Mock::start(1).await);
+    let config = with_hook("url = '{{ address }}'").replace("user:admin", "user:{{ payload }}");
+    let daemon = start(&format!("{config}notify.allowed_networks = ['127.0.0.1']")).await;
+    for (user, address) in [("eve", silent.local_addr().unwrap()), ("bob", working.address)] {
+        daemon.add_user(user, "member").await;
+        daemon
+            .call(
+                "PUT",
+                &format!("notify/notifiers/hook/address?user={user}"),
+                json!({"address": format!("http://{address}")}),
+            )
+            .await
+            .ok();
+    }
+    daemon.mqtt("p").connect().await.publish_all("in", &[vec!["eve".into(); 300], vec!["bob".into()]].concat()).await;
+    assert_eq!(working.next().await.json()["user"], "bob");
+    assert_eq!(daemon.count("SELECT count(*) FROM notify_deliveries WHERE attempts > 0 AND state = 0").await, 0);
+}

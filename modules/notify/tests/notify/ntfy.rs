@@ -49,11 +49,14 @@ async fn topics_are_on_the_bus_both_ways_and_rules_hear_and_feed_them() {
     Answer::to(request(&daemon, "PUT", "/t").body("by HTTP")).await.ok();
     let mut client = session.connect().await;
     assert!(text(&client.receive().await).contains(r#""message":"by HTTP""#));
+    Answer::to(request(&daemon, "DELETE", "/t/old")).await.ok();
     let mut publisher = daemon.mqtt("p").connect().await;
     publisher.publish(message("$ntfy/t", "by MQTT", 1)).await;
     assert_ne!(publisher.try_publish(message("$ntfy/a.b", "x", 1)).await, 0);
     assert_eq!(stream.next().await.unwrap().0, "open");
-    assert_eq!([&stream.data().await["message"], &stream.data().await["message"]], ["by HTTP", "by MQTT"]);
+    let events = [stream.data().await, stream.data().await, stream.data().await];
+    assert_eq!(texts(&events.into(), "message"), ["by HTTP", "", "by MQTT"]);
+    assert_eq!(daemon.get("notify/rules").await["items"][0]["faults"], 0);
     wait_for_titles(&daemon, "admin", &["by HTTP", "by MQTT"]).await;
 
     let as_ana = |path| daemon.request_to("notify.ntfy", "GET", path).bearer_auth(&ana);

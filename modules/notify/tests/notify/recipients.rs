@@ -134,3 +134,15 @@ async fn an_inbox_is_live_resumes_and_keeps_what_was_read() {
     mark(&ana, "dismiss").await;
     wait_for_titles(&daemon, "ana", &["two"]).await;
 }
+
+#[tokio::test]
+async fn a_user_cannot_have_a_private_room_sent_to_a_place() {
+    let rule = "notify.rules.r = { on = '$chat/{room}', to = ['user:ana'], title = '{{ room }}', active = ['inbox'] }";
+    let daemon = start(&format!("notify.notifiers.out = {{ type = 'publish', topic = 'out' }}\n{rule}")).await;
+    let (ana, mut out) = (daemon.add_user("ana", "member").await, daemon.mqtt("out").subscribed("out", 1).await);
+    daemon.call_as(&ana, "PATCH", "notify/settings/r", json!({"out": true})).await.ok();
+    for (room, is_private) in [("secret", true), ("open", false)] {
+        daemon.room(room).put(json!({"private": is_private, "members": ["ana"]})).await.post("hi").await;
+    }
+    assert_eq!((text(&out.receive().await).as_str(), titles(&daemon, "ana").await.len()), ("open", 2));
+}

@@ -24,7 +24,7 @@ async fn a_cooldown_holds_for_its_topic_and_recipient_across_a_restart_and_retai
     publish(&daemon, "in/a", json!({"n": 5})).await;
     assert_eq!([titles(&daemon, "admin").await, titles(&daemon, "ana").await], [&["a 1", "b 3"][..], &["a 4"]]);
     assert!(explained(&daemon, "admin").await["reason"].as_str().unwrap().contains("cooldown"));
-    daemon.execute("UPDATE notify_timers SET due_at = 0").await;
+    daemon.execute("UPDATE notify_timers SET due_at = 0 WHERE kind = 0").await;
     publish(&daemon, "in/a", json!({"n": 6})).await;
     wait_for_titles(&daemon, "admin", &["a 1", "b 3", "a 6"]).await;
 }
@@ -120,4 +120,41 @@ async fn notifications_are_deleted_after_their_lifetime() {
         daemon.count("SELECT (SELECT count(*) FROM notify_events) + (SELECT count(*) FROM notify_inbox)").await == 0
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_cooldown_starts_only_for_those_who_were_told() {
+    let daemon =
+        start(&rule("cooldown = '1h'\nactor = '{{ payload.by }}'").replace("to = [", "to = ['role:member', ")).await;
+    daemon.add_user("ana", "member").await;
+    for (n, by) in ["ana", "admin", "nobody"].into_iter().enumerate() {
+        publish(&daemon, "in/a", json!({"n": n, "by": by})).await;
+    }
+    assert_eq!([titles(&daemon, "admin").await, titles(&daemon, "ana").await], [["a 0"], ["a 1"]]);
+}
+
+#[tokio::test]
+async fn a_retained_value_that_is_published_again_is_no_news_until_it_has_changed() {
+    let config = rule("when = 'payload.n'");
+    let daemon = start(&config).await;
+    publish(&daemon, "in/a?retain=true", json!({"n": 1})).await;
+    let daemon = daemon.restart(&config).await;
+    for (n, retain) in [(1, true), (0, false), (1, true), (1, true), (1, false)] {
+        publish(&daemon, &format!("in/a?retain={retain}"), json!({"n": n})).await;
+    }
+    assert_eq!(titles(&daemon, "admin").await, ["a 1"; 3]);
+}
+
+#[tokio::test]
+async fn what_waits_or_is_in_a_digest_is_erased_with_its_actor() {
+    let waiting = rule("delay = '1h'\nactor = 'zed'").replace("rules.r", "rules.s");
+    let daemon = start(&format!("{waiting}\n{}", rule("digest = '10ms'\nactor = 'zed'"))).await;
+    daemon.add_user("zed", "member").await;
+    publish(&daemon, "in/a", json!({"n": 1})).await;
+    wait_for_titles(&daemon, "admin", &["a 1"]).await;
+    daemon.call("DELETE", "users/zed", ()).await.ok();
+    assert_eq!(
+        daemon.count("SELECT (SELECT count(*) FROM notify_events) + (SELECT count(record) FROM notify_timers)").await,
+        0
+    );
 }

@@ -182,7 +182,8 @@ struct QueueState {
 impl QueueView {
     pub fn new(service: &QueueService, Summary { queue, dead, oldest }: Summary) -> Self {
         let (counts, settings, kind) = (queue.counts, &queue.settings, queue.address.kind);
-        let declared = service.config.queues.get(&Name(queue.address.clone()));
+        let config = service.config.load();
+        let declared = config.queues.get(&Name(queue.address.clone()));
         QueueView {
             id: queue.id,
             name: queue.address.name().into(),

@@ -1,13 +1,14 @@
 //! Which queues, mailboxes and topics there are, and who may do what with them.
 
 use super::{Counts, Queue, Queues, sql};
+use crate::QueueService;
 use crate::address::{Address, Kind};
 use crate::config::Name;
 use crate::settings::Settings;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::clock::Millis;
 use messaging_core::store::Unit;
-use messaging_core::{Error, Refusal, RefusalKind, StoreError};
+use messaging_core::{Error, Module, Refusal, RefusalKind, StoreError};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -27,17 +28,28 @@ fn may_see(who: &Principal, address: &Address) -> bool {
 impl Queues {
     pub(super) async fn load_catalog(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         sql::queues(&mut unit.db).await?.into_iter().for_each(|queue| self.enter(queue));
-        for (Name(address), declared) in &self.service.clone().config.queues {
-            let (settings, stored) = (declared.settings.clone(), self.get(address).map(|queue| &queue.settings));
-            if stored.is_none_or(|stored| **stored != settings) {
-                self.save(unit, address, None, settings).await?;
-            }
-        }
+        self.declare(unit).await?;
         self.service.settings.retain(|address, _| self.shelves.contains_key(address));
         for queue in self.by_shelf.values().filter(|queue| is_named(queue.address.kind)) {
             self.service.settings.insert(queue.address.clone(), queue.settings.clone());
             self.lifetime_checks.extend(queue.settings.lifetime.map(|_| (queue.shelf, unit.now())));
         }
+        Ok(())
+    }
+
+    /// Makes the queues as the configuration declares them.
+    pub async fn declare(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let config = self.service.config.load_full();
+        for (Name(address), declared) in &config.queues {
+            let (settings, stored) = (declared.settings.clone(), self.get(address).map(|queue| &queue.settings));
+            if stored.is_none_or(|stored| **stored != settings) {
+                self.save(unit, address, None, settings).await?;
+            }
+        }
+        self.sources = config.sources();
+        let interest =
+            config.queues.values().any(|declared| !declared.from.is_empty()).then(|| self.sources.clone() as _);
+        self.service.context.bus.set_interest(QueueService::NAME, interest);
         Ok(())
     }
 
@@ -117,7 +129,7 @@ impl Queues {
     }
 
     fn check_not_declared(&self, address: &Address) -> Result<(), Refusal> {
-        match self.service.config.queues.contains_key(&Name(address.clone())) {
+        match self.service.config.load().queues.contains_key(&Name(address.clone())) {
             true => Err(Refusal::conflict(format!("{address} is declared in the configuration; change it there"))),
             false => Ok(()),
         }
@@ -152,7 +164,7 @@ impl Queues {
         present: Option<&Settings>,
         new: &Settings,
     ) -> Result<(), Refusal> {
-        let limit = self.service.config.max_queues.get() as usize;
+        let limit = self.service.config.load().max_queues.get() as usize;
         match present {
             Some(_) => self.check(who, Action::Manage, address).and_then(|()| self.check_not_declared(address))?,
             None if self.named >= limit => {
@@ -260,6 +272,13 @@ impl Queues {
         Ok(queues.into_iter().map(summary).collect())
     }
 
+    /// Each queue with its jobs and its dead ones.
+    pub fn depths(&self) -> Vec<(Address, i64, i64)> {
+        let queues = self.by_shelf.values().filter(|queue| queue.address.kind == Kind::Queue);
+        let dead = |queue: &Queue| self.get(&queue.address.dead_letters()).map_or(0, |list| list.counts.total());
+        queues.map(|queue| (queue.address.clone(), queue.counts.total(), dead(queue))).collect()
+    }
+
     pub fn totals(&self) -> serde_json::Value {
         let of = |kind| self.by_shelf.values().filter(move |queue| queue.address.kind == kind);
         let jobs = |kind| of(kind).map(|queue| queue.counts.total()).sum::<i64>();
@@ -271,6 +290,7 @@ impl Queues {
             "mail": jobs(Kind::Mailbox),
             "topics": of(Kind::Posts).count(),
             "posts": jobs(Kind::Posts),
+            "warnings": Vec::from_iter((jobs(Kind::Dead) > 0).then(|| format!("{} jobs are dead; see `messagingd queue list`", jobs(Kind::Dead)))),
         })
     }
 }

@@ -24,7 +24,7 @@ use crate::job::{Head, Job, State};
 use crate::settings::Settings;
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
-use messaging_core::bus::Envelope;
+use messaging_core::bus::{Envelope, FilterMap};
 use messaging_core::clock::Millis;
 use messaging_core::store::{Keeper, Unit};
 use messaging_core::{Error, StoreError};
@@ -77,6 +77,8 @@ struct Unwritten {
 
 pub struct Queues {
     service: Arc<QueueService>,
+    /// The queues that take messages from the bus.
+    sources: Arc<FilterMap<Address>>,
     by_shelf: HashMap<i64, Queue>,
     shelves: BTreeMap<Address, i64>,
     /// Queues and topics, which count against `queue.max_queues`.
@@ -93,8 +95,19 @@ pub struct Queues {
 
 impl Queues {
     pub fn new(service: Arc<QueueService>) -> Self {
-        let (by_shelf, shelves, unwritten, leased, waiters, lifetime_checks) = Default::default();
-        Queues { service, by_shelf, shelves, named: 0, rows_per_take: 1, unwritten, leased, waiters, lifetime_checks }
+        let (sources, by_shelf, shelves, unwritten, leased, waiters, lifetime_checks) = Default::default();
+        Queues {
+            service,
+            sources,
+            by_shelf,
+            shelves,
+            named: 0,
+            rows_per_take: 1,
+            unwritten,
+            leased,
+            waiters,
+            lifetime_checks,
+        }
     }
 
     /// Counts a job into (`change` 1) or out of (-1) its state.

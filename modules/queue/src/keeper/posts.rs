@@ -25,7 +25,7 @@ impl Queues {
         ttl: Option<Millis>,
     ) -> Result<(i64, Millis), Error> {
         let shelf = self.open(unit, who, Action::Publish, address).await?;
-        let config = &self.service.config;
+        let config = self.service.config.load();
         let [default, most] = [config.post_ttl, config.max_post_ttl].map(|span| clock::after(0, span.0));
         let ttl = ttl.unwrap_or(default.min(most));
         if !(1..=most).contains(&ttl) {

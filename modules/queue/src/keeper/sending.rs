@@ -78,7 +78,7 @@ impl Queues {
     fn check_length(&self, shelf: i64, more: usize) -> Result<(), Refusal> {
         let queue = &self.by_shelf[&shelf];
         let (limit, key) = match queue.address.kind {
-            Kind::Mailbox => (Some(self.service.config.mailbox_limit.get().into()), "queue.mailbox_limit"),
+            Kind::Mailbox => (Some(self.service.config.load().mailbox_limit.get().into()), "queue.mailbox_limit"),
             _ => (queue.settings.max_length, "max_length"),
         };
         match limit.filter(|&limit| more > 0 && queue.counts.total() + more as i64 > limit) {
@@ -91,11 +91,11 @@ impl Queues {
 
     /// Makes a job of a message for each queue whose `from` matches it. A listener cannot refuse, so no limit applies.
     pub(super) fn add_from_bus(&mut self, unit: &mut Unit, message: &Envelope) {
-        if !self.service.sources.any(message.topic(), |_| true) {
+        if !self.sources.any(message.topic(), |_| true) {
             return;
         }
-        let (service, mut matches) = (self.service.clone(), Matches::new());
-        service.sources.find(message.topic(), |_| true, &mut matches);
+        let (sources, mut matches) = (self.sources.clone(), Matches::new());
+        sources.find(message.topic(), |_| true, &mut matches);
         for (source, _) in matches {
             // A job made of the queue's own dead job would die and make the next.
             if let Some(&shelf) =

@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use messaging_core::auth::{self, LoginError, Principal};
 use messaging_core::bus::Allowance;
-use messaging_core::listen::{Listener, Peer};
+use messaging_core::listen::{Listener, Peer, Stream};
 use messaging_core::{Error, Refusal, RefusalKind};
 use parser::{Parser, Request, Verb};
 use std::collections::{BTreeSet, VecDeque};
@@ -19,10 +19,7 @@ use std::fmt::Write;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 
-const READ_BYTES: usize = 256 << 10;
 /// Replies go out once they have grown to this, and otherwise when the input has been handled.
 const WRITE_BYTES: usize = 256 << 10;
 /// Long enough to type a login by hand.
@@ -30,13 +27,11 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LINE_BEFORE_LOGIN: usize = 4096;
 const MAX_SUBSCRIPTIONS: usize = 1000;
 const POSTS_PER_READ: usize = 256;
-/// Closing with unread input would reset the connection, and the client might never see why.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn serve(service: &Arc<QueueService>, listener: Listener) {
     let shared = service.clone();
     listener.serve(&service.context, move |stream, peer| {
-        let (service, who) = (shared.clone(), shared.context.auth.anonymous(&peer).ok().map(Arc::new));
+        let (service, who) = (shared.clone(), shared.context.auth.without_secret(&peer).ok().map(Arc::new));
         let (parser, out, posts, topics) = Default::default();
         shared.context.tasks.spawn(Session { service, stream, peer, who, parser, out, posts, topics }.run());
     });
@@ -47,7 +42,7 @@ type Flow = std::ops::ControlFlow<()>;
 
 struct Session {
     service: Arc<QueueService>,
-    stream: TcpStream,
+    stream: Stream,
     peer: Peer,
     who: Option<Arc<Principal>>,
     parser: Parser,
@@ -76,10 +71,8 @@ fn post_line(out: &mut String, post: &Job) {
 
 impl Session {
     async fn run(mut self) {
-        if self.converse().await.is_ok() && self.flush().await.is_ok() && self.stream.shutdown().await.is_ok() {
-            let mut sink = tokio::io::sink();
-            let drain = tokio::time::timeout(DRAIN_TIMEOUT, tokio::io::copy(&mut self.stream, &mut sink));
-            self.service.context.stopping.run_until_cancelled(drain).await;
+        if self.converse().await.is_ok() && self.flush().await.is_ok() {
+            self.stream.close_with(&self.service.context, b"").await;
         }
     }
 
@@ -89,7 +82,7 @@ impl Session {
         loop {
             self.flush().await?;
             let (code, reason) = tokio::select! {
-                ready = self.stream.readable() => match self.read(ready).await? {
+                input = self.stream.read_some() => match self.read(input?).await? {
                     Flow::Continue(()) => continue,
                     Flow::Break(()) => return Ok(()),
                 },
@@ -114,23 +107,17 @@ impl Session {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        self.stream.write_all(std::mem::take(&mut self.out).as_bytes()).await
+        self.stream.send(std::mem::take(&mut self.out).as_bytes()).await
     }
 
-    async fn read(&mut self, ready: io::Result<()>) -> io::Result<Flow> {
-        ready?;
-        let mut buffer = Vec::with_capacity(READ_BYTES);
-        match self.stream.try_read_buf(&mut buffer) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(Flow::Continue(())),
-            Ok(0) => {
-                let last = self.parser.finish().into_iter().collect();
-                return self.handle(last).await.map(|_| Flow::Break(()));
-            }
-            read => read?,
-        };
+    async fn read(&mut self, buffer: Vec<u8>) -> io::Result<Flow> {
+        if buffer.is_empty() {
+            let last = self.parser.finish().into_iter().collect();
+            return self.handle(last).await.map(|_| Flow::Break(()));
+        }
         let mut input = &buffer[..];
         while !input.is_empty() {
-            let limit = self.service.config.line.max_line_size.bytes();
+            let limit = self.service.config.load().line.max_line_size.bytes();
             let mut requests = VecDeque::new();
             self.parser.feed(&mut input, if self.who.is_some() { limit } else { MAX_LINE_BEFORE_LOGIN }, &mut requests);
             if self.handle(requests).await?.is_break() {
@@ -189,7 +176,7 @@ impl Session {
             }
             Err(cause) => {
                 tracing::warn!(user = ?auth::loggable(name), address = %self.peer.address, %cause, "a login on the line protocol failed");
-                self.who = auth.anonymous(&self.peer).ok().map(Arc::new);
+                self.who = auth.without_secret(&self.peer).ok().map(Arc::new);
                 let code = if cause == LoginError::Throttled { "too_many_logins" } else { "unauthorized" };
                 error_line(&mut self.out, code, cause.for_client());
             }

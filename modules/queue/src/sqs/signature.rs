@@ -99,7 +99,7 @@ impl<'a> Claim<'a> {
             return Ok(Claim { who: Principal::standing(user, ""), signed, secret: Some(secret) });
         }
         // SDKs insist on some key, even for an open listener.
-        match (auth.anonymous(peer), &signed) {
+        match (auth.without_secret(peer), &signed) {
             (Ok(who), _) => Ok(Claim { who, signed, secret: None }),
             (_, Some(_)) => Err(refuse(
                 peer,

@@ -1,0 +1,177 @@
+//! Clients from their connection to their id.
+//!
+//! They get no acknowledgement, so a source may send the moment they have connected. Before it handles what it has
+//! read, the source therefore asks the kernel for connections and ids that no task has seen yet. Accepting and reading
+//! happen under the lobby's lock, so nothing is between the kernel and the lobby at that moment.
+
+use super::client::Client;
+use super::line::{self, MAX_LINE_BYTES};
+use crate::Relay;
+use foldhash::HashMap;
+use messaging_core::listen::{self, Incoming, Listener, Stream};
+use parking_lot::Mutex;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Poll, ready};
+use std::time::Duration;
+use tokio::io::{AsyncRead, ReadBuf};
+
+/// Long enough to type an id by hand.
+const ID_TIMEOUT: Duration = Duration::from_secs(120);
+
+struct Newcomer {
+    client: Arc<Client>,
+    /// What its task has read.
+    input: Vec<u8>,
+    /// To look at what that has not. `None` behind TLS or a proxy.
+    socket: Option<std::net::TcpStream>,
+}
+
+/// A connection's key and user, and its client if it has come rather than gone.
+pub type Change = (i64, u64, Option<Arc<Client>>);
+
+#[derive(Default)]
+struct Room {
+    listeners: Vec<Listener>,
+    newcomers: HashMap<i64, Newcomer>,
+    members: HashMap<i64, (u64, Arc<Client>)>,
+    /// While a source is connected: what it has not taken in.
+    changes: Option<Vec<Change>>,
+}
+
+impl Room {
+    fn register(&mut self, key: i64, user: u64) {
+        if let Some(Newcomer { client, .. }) = self.newcomers.remove(&key) {
+            self.changes.iter_mut().for_each(|changes| changes.push((key, user, Some(client.clone()))));
+            self.members.insert(key, (user, client));
+        }
+    }
+
+    fn welcome(&mut self, relay: &Arc<Relay>, incoming: Incoming) {
+        let (key, context) = (relay.context.bus.new_key(), &relay.context);
+        if let Some(socket) =
+            incoming.plain_socket().filter(|_| relay.config.load().clients.admits(incoming.address.ip()))
+        {
+            self.newcomers.insert(
+                key,
+                Newcomer {
+                    client: Arc::new(Client::new(context, incoming.address)),
+                    input: Vec::new(),
+                    socket: Some(socket),
+                },
+            );
+        }
+        context.tasks.spawn(attend(relay.clone(), key, incoming));
+    }
+}
+
+#[derive(Default)]
+pub struct Lobby(Mutex<Room>);
+
+impl Lobby {
+    pub fn count(&self) -> usize {
+        self.0.lock().members.values().filter(|(_, client)| !client.has_left.load(Ordering::Relaxed)).count()
+    }
+
+    /// A source has come, and is told of everybody; or it has gone.
+    pub fn set_watched(&self, is_watched: bool) {
+        let room = &mut *self.0.lock();
+        room.changes = is_watched
+            .then(|| room.members.iter().map(|(key, (user, client))| (*key, *user, Some(client.clone()))).collect());
+    }
+
+    /// Who has come or gone, up to this very moment.
+    pub fn take_changes(&self, relay: &Arc<Relay>) -> Vec<Change> {
+        let room = &mut *self.0.lock();
+        for index in 0..room.listeners.len() {
+            while let Some(incoming) = room.listeners[index].accept_now() {
+                room.welcome(relay, incoming);
+            }
+        }
+        let ids = room.newcomers.iter().filter_map(|(key, newcomer)| {
+            let mut unread = [0; MAX_LINE_BYTES];
+            let count = newcomer.socket.as_ref()?.peek(&mut unread).ok()?;
+            Some((*key, line::client_id(&[&newcomer.input, &unread[..count]].concat())?.ok()?))
+        });
+        Vec::from_iter(ids).into_iter().for_each(|(key, user)| room.register(key, user));
+        room.changes.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    async fn read_id(&self, key: i64, stream: &mut Stream) -> io::Result<Arc<Client>> {
+        poll_fn(|cx| {
+            let room = &mut *self.0.lock();
+            while let Some(newcomer) = room.newcomers.get_mut(&key) {
+                let mut bytes = [0; MAX_LINE_BYTES];
+                let mut buffer = ReadBuf::new(&mut bytes);
+                ready!(Pin::new(&mut *stream).poll_read(cx, &mut buffer))?;
+                if buffer.filled().is_empty() {
+                    return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+                }
+                newcomer.input.extend_from_slice(buffer.filled());
+                if let Some(user) = line::client_id(&newcomer.input) {
+                    room.register(key, user.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?);
+                }
+            }
+            Poll::Ready(Ok(room.members[&key].1.clone()))
+        })
+        .await
+    }
+}
+
+pub fn open(relay: &Arc<Relay>, listeners: Vec<Listener>) {
+    let count = listeners.len();
+    relay.stream.lobby.0.lock().listeners = listeners;
+    for index in 0..count {
+        let shared = relay.clone();
+        relay.context.tasks.spawn(async move {
+            let accept = listen::keep_accepting(|cx| {
+                let room = &mut *shared.stream.lobby.0.lock();
+                let Some(listener) = room.listeners.get(index) else { return Poll::Pending };
+                listener.poll_accept(cx).map_ok(|incoming| room.welcome(&shared, incoming))
+            });
+            shared.context.stopping.run_until_cancelled(accept).await;
+            shared.stream.lobby.0.lock().listeners.clear();
+        });
+    }
+}
+
+async fn attend(relay: Arc<Relay>, key: i64, incoming: Incoming) {
+    let (lobby, context) = (&relay.stream.lobby, &relay.context);
+    let Some((mut stream, peer)) = incoming.open(context).await else { return };
+    let is_known = {
+        let room = &mut *lobby.0.lock();
+        if !room.members.contains_key(&key) && relay.config.load().clients.admits(peer.address.ip()) {
+            let newcomer =
+                || Newcomer { client: Arc::new(Client::new(context, peer.address)), input: Vec::new(), socket: None };
+            room.newcomers.entry(key).or_insert_with(newcomer);
+        }
+        room.members.contains_key(&key) || room.newcomers.contains_key(&key)
+    };
+    let refusal = match is_known {
+        false => Some("the address is not in `relay.clients.allowed_networks`".to_owned()),
+        true => match context
+            .stopping
+            .run_until_cancelled(tokio::time::timeout(ID_TIMEOUT, lobby.read_id(key, &mut stream)))
+            .await
+        {
+            Some(Ok(Ok(client))) => client.serve(context, &mut stream).await.ok().and(None),
+            Some(Ok(Err(error))) => (error.kind() == io::ErrorKind::InvalidData).then(|| error.to_string()),
+            Some(Err(_)) => Some("no id came in time".into()),
+            None => None,
+        },
+    };
+    {
+        let room = &mut *lobby.0.lock();
+        room.newcomers.remove(&key);
+        if let Some((user, _)) = room.members.remove(&key) {
+            room.changes.iter_mut().for_each(|changes| changes.push((key, user, None)));
+        }
+    }
+    if let Some(cause) = &refusal {
+        tracing::warn!(address = %peer.address, "a client of the relay was refused: {cause}");
+    }
+    stream.close_with(context, refusal.map(|cause| format!("ERR {cause}\n")).unwrap_or_default().as_bytes()).await;
+}
