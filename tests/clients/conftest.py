@@ -1,10 +1,14 @@
 """Starts the built daemon for tests that use real clients."""
 
 import contextlib
+import http.server
+import json
 import os
 import socket
 import subprocess
+import threading
 import time
+import urllib.request
 from pathlib import Path
 
 import boto3
@@ -110,6 +114,19 @@ class Daemon:
         url = f"http://127.0.0.1:{self.ports['http']}/api/v1/{path}"
         return ["curl", "-sSN", "--fail-with-body", "--noproxy", "*", "--oauth2-bearer", self.token, *arguments, url]
 
+    def call(self, method, path, body=None, token=None):
+        """A request to the API, by default as the admin."""
+        url, headers = f"{self.url}/api/v1/{path}", {"Authorization": f"Bearer {token or self.token}"}
+        request = urllib.request.Request(
+            url, None if body is None else json.dumps(body).encode(), headers, method=method
+        )
+        with urllib.request.urlopen(request, timeout=PATIENCE) as response:
+            return json.load(response) if "json" in response.headers.get_content_type() else None
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.ports['http']}"
+
     def credentials(self, user="admin"):
         """A new access key and its secret."""
         values = dict(line.split("=") for line in self.cli("queue", "credentials", user).splitlines())
@@ -154,6 +171,30 @@ def start(tmp_path):
         daemon.process.terminate()
         print((daemon.folder / "log").read_text()[-3000:])
         assert daemon.process.wait(PATIENCE) == 0
+
+
+@pytest.fixture
+def mock():
+    """An HTTP server that records POSTs, and answers with the status that ends their path. A GET is an empty page."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.answer(200)
+
+        def do_POST(self):
+            server.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.answer(int(self.path[-3:]))
+
+        def answer(self, status):
+            self.send_response(status)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -67,3 +67,19 @@ def test_a_message_crosses_each_bridge_of_a_ring_once(start):
     watchers = [session(port) for port in ports]
     daemons[0].cli("pub", "a", "x")
     assert [watcher() for watcher in watchers] == [["a x", "a x"], ["a x"]]
+
+
+def test_a_message_that_is_refused_for_good_holds_nothing_up_and_overlapping_filters_bring_one_copy(start, tmp_path):
+    port, conf = free_port(), tmp_path / "conf"
+    conf.write_text(f"user root\nlistener {port} 127.0.0.1\nallow_anonymous true\nmessage_size_limit 100\n")
+    routes = ", ".join(f"{{ filter = '{it}', direction = 'both' }}" for it in ["s/+/t", "s/#"])
+    daemon = start(f"[mqtt.bridges.m]\nurl = 'mqtt://127.0.0.1:{port}'\ntopics = [{routes}]")
+    for number, payload in enumerate(["small", "x" * 200, "small"]):
+        daemon.cli("pub", f"s/{number}", payload, "--retain")
+    here = session(daemon.ports["mqtt"], "-u", "admin", "-P", daemon.token, "--retain-as-published")
+    with mosquitto_server(conf, port):
+        eventually(lambda: bridge(daemon)["queued"] == 0)
+        assert bridge(daemon)["dropped"] == 1
+        assert mqtt("sub", port, "-t", "#", "-v", "-W", 1).stdout.splitlines() == ["s/0 small", "s/2 small"]
+        mqtt("pub", port, "-t", "s/a/t", "-m", "in")
+        assert here().count("s/a/t in") == 1

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import itertools
+import json
 import os
 import re
 import subprocess
@@ -138,13 +139,26 @@ def test_tls_websockets_and_bridges_are_carried_over(daemon, tmp_path):
     )
     configuration, notes = take_over(daemon, "mosquitto", tmp_path / "m.conf")
     settings = tomllib.loads(configuration)
-    assert settings["mqtt"]["listen"] == ["tls://[::1]:8883"] and "127.0.0.1:9001" in settings["http"]["listen"]
+    assert settings["mqtt"]["listen"] == ["tls://[::1]:8883"] and settings["http"]["listen"][0] == "127.0.0.1:9001"
     files = {"certificate": str(certificate), "key": str(key), "client_ca": str(certificate)}
     assert settings["tls"] == {**files, "require_client_certificate": True, "certificate_logins": False}
     topics = [{"filter": "#", "direction": "both", "remote_prefix": "site/"}, {"filter": "a/b", "direction": "out"}]
     bridge = {"url": "mqtts://example.org:8883", "user": 'a"b', "password": "c d", "ca_file": str(certificate)}
     assert settings["mqtt"]["bridges"] == {"cloud": {**bridge, "topics": topics}}
     assert "m.conf:14: `topic` was not carried over" in notes and "mend this" not in notes
+
+
+def test_where_certificates_were_the_only_login_no_password_or_plain_listener_appears(daemon, tmp_path):
+    make_certificate(tmp_path / "server")
+    (tmp_path / "passwords").write_text(hashed(tmp_path, "old"))
+    (tmp_path / "acl").write_text(ACL)
+    (tmp_path / "m.conf").write_text(
+        "listener 8883 ::1\ncertfile server.pem\nkeyfile server.key\ncafile server.pem\nrequire_certificate true\n"
+        "use_identity_as_username true\npassword_file passwords\nacl_file acl\n"
+    )
+    assert tomllib.loads(take_over(daemon, "mosquitto", tmp_path / "m.conf")[0])["http"]["listen"] == []
+    users = json.loads(daemon.cli("user", "list", "--json"))
+    assert {user["name"]: user["has_password"] for user in users} == {"admin": False, "new": False, "old": False}
 
 
 @pytest.mark.parametrize("default", ["deny-all", "read-only", "read-write"])
@@ -158,7 +172,7 @@ def test_ntfys_users_tokens_and_grants_give_the_same_answers(daemon, tmp_path, d
 
     def answers():
         found = {}
-        topics = ["news", "home_a", "homeXa", "home_private", "secret", "up1", "other", "a_log"]
+        topics = ["news", "home_a", "homeXa", "home_private", "secret", "SECRET", "up1", "other", "a_log"]
         for (name, header), topic, method in itertools.product(logins.items(), topics, ["GET", "POST"]):
             connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
             connection.request(method, f"/{topic}/json?poll=1" if method == "GET" else f"/{topic}", headers=header)
@@ -183,4 +197,5 @@ def test_ntfys_users_tokens_and_grants_give_the_same_answers(daemon, tmp_path, d
     switch_to(daemon, f"mqtt.listen = []\n{configuration}")
     ours = answers()
     assert ours <= theirs
-    assert all(name == "expiring" or (name, topic) == ("bo", "a_log") for name, topic, _ in theirs - ours)
+    lost = {(name, topic) for name, topic, _ in theirs - ours if name != "expiring"}
+    assert lost <= {("bo", "a_log"), ("ana", "SECRET"), ("token", "SECRET")}

@@ -51,6 +51,11 @@ impl Context {
         self.config().public_url.as_ref().map(ToString::to_string).or_else(|| self.url_of(HTTP)).unwrap_or_default()
     }
 
+    /// The console's address with a sign-in link. After `#`, the link reaches no server's log.
+    pub fn link_url(&self, link: &str) -> Option<String> {
+        Some(self.public_url()).filter(|url| !url.is_empty()).map(|url| format!("{url}/#link={link}"))
+    }
+
     /// Publishes an event of the daemon's at QoS 0. `payload` is called only if somebody wants it.
     pub fn announce(&self, topic: &str, payload: impl FnOnce() -> String) {
         let routes = self.bus.routes();

@@ -10,9 +10,11 @@ mod serve;
 use clap::{Args, Parser, Subcommand};
 use commands::{backup, chat, manuals, messages, mqtt, notify, queue, relay, status, tokens, users};
 use messaging_core::config::{Plan, Source};
+use messaging_core::data_dir;
 use messagingd::MODULES;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Once;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -49,7 +51,21 @@ impl Options {
 
     /// For commands, whose user may not be able to read the keys that the configuration names.
     fn outline(&self) -> anyhow::Result<Plan> {
-        Plan::outline(&Source::find(self.config.as_deref())?, MODULES)
+        let source = Source::find(self.config.as_deref())?;
+        Plan::outline(&source, MODULES).or_else(|error| {
+            // A daemon that has refused this file runs on, and is needed most now.
+            let Some(folder) = source.data_dir().filter(|folder| data_dir::is_in_use(folder)) else {
+                return Err(error);
+            };
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| eprintln!("warning: {error:#}"));
+            let mut plan = Plan::outline(
+                &Source::default().with_environment([("MESSAGING_DATA_DIR".into(), "/".into())]),
+                MODULES,
+            )?;
+            plan.config.data_dir = folder;
+            Ok(plan)
+        })
     }
 }
 
@@ -61,6 +77,11 @@ enum Command {
     Check,
     /// Show the state of the running daemon
     Status(output::Format),
+    /// Print a link that signs in to the console once
+    Console {
+        #[arg(default_value = "admin")]
+        user: String,
+    },
     /// Publish a message
     Pub(messages::Publish),
     /// Print the messages that match a filter
@@ -118,6 +139,7 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::Serve => serve::run(options),
         Command::Check => status::check(options),
         Command::Status(format) => api::run(options, async |api| status::show(api, format).await),
+        Command::Console { user } => api::run(options, async |api| users::print_link(api, &user).await),
         Command::Pub(command) => api::run(options, async |api| command.run(api).await),
         Command::Sub(command) => api::run(options, async |api| command.run(api).await),
         Command::User(command) => api::run(options, async |api| command.run(api).await),

@@ -3,7 +3,7 @@
 use crate::Options;
 use crate::logging::{self, Logging};
 use messaging_core::config::{LogFormat, Plan, Source};
-use messaging_core::{Daemon, data_dir};
+use messaging_core::{Daemon, auth, data_dir};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use std::io::{IsTerminal, Write};
@@ -31,6 +31,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
+    let has_console = plan.module_names().contains(&"console");
     let daemon = Daemon::start(plan).await?;
     daemon.context.spawn_until_stop(give_memory_back());
     let folder = &daemon.context.config().data_dir;
@@ -41,7 +42,7 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     // Text between the lines would break a reader of JSON logs, and look odd in the journal.
     let is_plain_log = matches!(daemon.context.config().log.format, LogFormat::Text) && !logging::goes_to_journal();
     if daemon.is_first_start && (is_plain_log || std::io::stdout().is_terminal()) {
-        let _ = std::io::stdout().write_all(greeting(&daemon, source.file()).as_bytes());
+        let _ = std::io::stdout().write_all(greeting(&daemon, source.file(), has_console).as_bytes());
     }
     loop {
         tokio::select! {
@@ -87,7 +88,7 @@ async fn feed_watchdog(timeout: Duration) {
 }
 
 /// What to try next, in lines that work when pasted into another terminal.
-fn greeting(daemon: &Daemon, config: Option<&Path>) -> String {
+fn greeting(daemon: &Daemon, config: Option<&Path>, has_console: bool) -> String {
     let address = |name| {
         daemon
             .context
@@ -99,6 +100,12 @@ fn greeting(daemon: &Daemon, config: Option<&Path>) -> String {
     let folder = &daemon.context.config().data_dir;
     let token_file = quote(&folder.join(data_dir::ADMIN_TOKEN));
     let mut text = format!("\nWelcome. The user admin was created, and its token is in {token_file}.\n");
+    // Only a terminal is told, since anybody who reads the link is the admin.
+    let admin =
+        daemon.context.auth.user_by_name(auth::ADMIN).filter(|_| std::io::stdout().is_terminal() && has_console);
+    if let Some(url) = admin.and_then(|admin| daemon.context.link_url(&daemon.context.auth.new_link(&admin))) {
+        text += &format!("\nThis link opens the console once, and `messagingd console` prints another:\n\n  {url}\n");
+    }
     if let Some(http) = address("http") {
         let mut command = quote(&std::env::current_exe().unwrap_or_else(|_| "messagingd".into()));
         if std::env::var_os("MESSAGING_DATA_DIR").is_some() {

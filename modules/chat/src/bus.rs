@@ -36,7 +36,13 @@ impl Owner for Door {
         self.0.rooms.read().get(room_name(topic)).is_some_and(|room| room.record().admits(reader))
     }
 
-    async fn audience(&self, _db: &mut Db, topic: &str, after: i64, limit: usize) -> Result<Vec<i64>, StoreError> {
+    async fn audience(
+        &self,
+        _db: &mut Db,
+        (topic, _): (&str, i64),
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<i64>, StoreError> {
         let subject = topic::subject_of_event(topic);
         let members = self
             .0

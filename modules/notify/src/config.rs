@@ -38,6 +38,7 @@ pub enum Kind {
     Slack,
     Ntfy,
     Publish,
+    WebPush,
 }
 
 const KINDS: &[(&str, Kind)] = &[
@@ -47,6 +48,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("slack", Kind::Slack),
     ("ntfy", Kind::Ntfy),
     ("publish", Kind::Publish),
+    ("webpush", Kind::WebPush),
 ];
 
 impl Kind {
@@ -90,11 +92,11 @@ pub struct NotifierTable {
 impl NotifierTable {
     /// A key that is set although its type has no use for it.
     pub fn stray_key(&self) -> Option<&'static str> {
-        use Kind::{Email, Ntfy, Publish, Slack, Webhook};
+        use Kind::{Email, Ntfy, Publish, Slack, WebPush, Webhook};
         let keys: [(_, _, &[Kind]); 10] = [
             ("url", self.url.is_some() || self.url_file.is_some(), &[Email, Webhook, Slack]),
             ("ca_file", self.ca_file.is_some(), &[Email, Webhook, Slack]),
-            ("from", self.from.is_some(), &[Email]),
+            ("from", self.from.is_some(), &[Email, WebPush]),
             ("to", self.to.is_some(), &[Email]),
             ("user", self.user.is_some(), &[Email]),
             ("password", self.password.is_some() || self.password_file.is_some(), &[Email]),

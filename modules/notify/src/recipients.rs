@@ -39,7 +39,7 @@ pub async fn slice(
         let subject = topic::subject_of_event(topic).unwrap_or_else(|| topic.clone());
         let owner = context.bus.routes().owner_of(&subject);
         if let Some(owner) = owner {
-            sources.push(named(owner.audience(db, topic, after, limit).await?));
+            sources.push(named(owner.audience(db, (topic, record.facts.id), after, limit).await?));
         }
     }
 

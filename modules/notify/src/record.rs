@@ -37,6 +37,8 @@ impl<'de> Deserialize<'de> for Priority {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
+    /// The id of the message, or 0 in a trial.
+    pub id: i64,
     pub rule: String,
     pub topic: String,
     pub wildcards: BTreeMap<String, String>,
@@ -76,6 +78,7 @@ pub struct Recipients {
     /// Their subscribers are recipients.
     pub keys: Vec<String>,
     pub audience: bool,
+
     pub actor: Option<i64>,
 }
 

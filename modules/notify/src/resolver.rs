@@ -105,6 +105,7 @@ pub fn evaluate(resolver: &dyn Resolver, context: &Context, message: &Envelope, 
     let (policy, view) = (resolver.policy(), message.view());
     let sender = message.sender().filter(|sender| !sender.is_anonymous());
     let mut facts = Facts {
+        id: view.id,
         rule: policy.name.clone(),
         topic: view.topic.into(),
         wildcards: resolver.wildcards(view.topic),

@@ -251,6 +251,7 @@ impl Resolver for Rule {
             roles: self.roles.clone(),
             keys,
             audience: self.has_audience,
+
             actor: actor.map(|user| user.id),
         }
     }

@@ -130,6 +130,11 @@ impl Notifications {
         hmac(self.secret.load().as_ref().expect("the keeper loads before anything runs")).chain_update(text)
     }
 
+    /// A key of this installation's. No link's claim reads like its purpose.
+    pub(crate) fn key_for(&self, purpose: &str) -> [u8; 32] {
+        self.sign(purpose.as_bytes()).finalize().into_bytes().into()
+    }
+
     /// The same for every attempt, and unlike those of other installations.
     pub(crate) fn delivery_name(&self, id: i64) -> String {
         format!("msg_{}_{id}", hex::encode(&self.sign(b"installation").finalize().into_bytes()[..6]))

@@ -145,6 +145,7 @@ impl Web {
                     return Err(Failure {
                         cause: format!("the server answered {status}"),
                         is_lasting: status == StatusCode::GONE,
+                        status: Some(status.as_u16()),
                     });
                 }
             }
@@ -156,7 +157,7 @@ impl Web {
 /// Without the URL, which may hold a secret.
 fn describe(error: reqwest::Error) -> Failure {
     let error = anyhow::Error::from(error.without_url());
-    Failure { cause: error.root_cause().to_string(), is_lasting: error.root_cause().is::<Forbidden>() }
+    Failure { cause: error.root_cause().to_string(), is_lasting: error.root_cause().is::<Forbidden>(), status: None }
 }
 
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 use super::hashes::Hash;
 use super::sql::{self, TokenRecord, UserRecord};
-use super::{ADMIN, Auth, check_name, secrets};
+use super::{ADMIN, Auth, SESSION_LIFETIME, check_name, secrets};
+use crate::clock::{self, Millis};
 use crate::config::nearest;
 use crate::store::{Keeper, Store, Unit, Writer};
 use crate::{Error, Refusal, RefusalKind, StoreError};
 use async_trait::async_trait;
 
+const MAX_SESSIONS: usize = 100;
 const MAX_TOKENS: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 256;
 
@@ -20,6 +22,8 @@ pub(crate) struct UserChange {
     pub roles: Option<Vec<String>>,
     pub must_be_new: bool,
     pub must_exist: bool,
+    /// The session that outlasts a new password.
+    pub own_session: Option<secrets::Digest>,
 }
 
 #[derive(serde::Deserialize, utoipa::ToSchema)]
@@ -42,6 +46,14 @@ impl Keeper for Accounts {
         let records = sql::all_users(&mut unit.db).await?;
         self.0.change(|directory| directory.replace_all(records));
         Ok(())
+    }
+
+    async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
+        let Some((id, name, end)) = sql::first_session_to_end(&mut unit.db).await? else { return Ok(None) };
+        if end <= unit.now() {
+            Error::split(self.revoke_token(unit, &name, id).await)?.map_err(StoreError::new)?;
+        }
+        Ok(Some(end))
     }
 }
 
@@ -72,7 +84,15 @@ impl Accounts {
             name.as_deref().map(|name| check_text(name, "a display name")).transpose()?;
             user.display_name = name;
         }
-        user.password_hash = change.password_hash.unwrap_or(user.password_hash);
+        if let Some(hash) = change.password_hash.filter(|hash| *hash != user.password_hash) {
+            user.password_hash = hash;
+            for session in user
+                .tokens
+                .extract_if(.., |token| token.expires_at.is_some() && Some(token.digest) != change.own_session)
+            {
+                sql::delete_token(&mut unit.db, session.id).await?;
+            }
+        }
         if new {
             user.id = unit.next_id();
         }
@@ -117,8 +137,13 @@ impl Accounts {
         sql::save_user(&mut unit.db, &user).await?;
         for token in tokens {
             let digest = secrets::token_digest(token.as_bytes());
-            let token =
-                TokenRecord { id: unit.next_id(), label: Some("imported".into()), created_at: unit.now(), digest };
+            let token = TokenRecord {
+                id: unit.next_id(),
+                label: Some("imported".into()),
+                created_at: unit.now(),
+                expires_at: None,
+                digest,
+            };
             sql::add_token(&mut unit.db, user.id, &token).await?;
             user.tokens.push(token);
         }
@@ -143,6 +168,28 @@ impl Accounts {
         name: &str,
         label: Option<String>,
     ) -> Result<(TokenRecord, String), Error> {
+        self.add_login(unit, name, label, None).await
+    }
+
+    /// Past their limit, the user's oldest session gives way.
+    pub async fn add_session(&self, unit: &mut Unit, name: &str) -> Result<String, Error> {
+        let sessions =
+            Vec::from_iter(existing(unit, name).await?.tokens.into_iter().filter(|token| token.expires_at.is_some()));
+        if sessions.len() >= MAX_SESSIONS {
+            self.revoke_token(unit, name, sessions[0].id).await?;
+        }
+        let end = clock::after(unit.now(), SESSION_LIFETIME);
+        unit.wake_at::<Self>(end);
+        Ok(self.add_login(unit, name, Some("a browser".into()), Some(end)).await?.1)
+    }
+
+    async fn add_login(
+        &self,
+        unit: &mut Unit,
+        name: &str,
+        label: Option<String>,
+        expires_at: Option<Millis>,
+    ) -> Result<(TokenRecord, String), Error> {
         label.as_deref().map(|label| check_text(label, "a label")).transpose()?;
         let mut user = existing(unit, name).await?;
         if user.tokens.len() >= MAX_TOKENS {
@@ -150,7 +197,7 @@ impl Accounts {
         }
         let secret = secrets::new_token();
         let digest = secrets::token_digest(secret.as_bytes());
-        let token = TokenRecord { id: unit.next_id(), label, created_at: unit.now(), digest };
+        let token = TokenRecord { id: unit.next_id(), label, created_at: unit.now(), expires_at, digest };
         sql::add_token(&mut unit.db, user.id, &token).await?;
         user.tokens.push(token.clone());
         self.show_after_commit(unit, user);

@@ -81,8 +81,11 @@ impl Directory {
         for gone in account.record.tokens.iter().filter(|token| !kept.contains(&token.digest)) {
             self.tokens.remove(&gone.digest).inspect(|(_, credential)| credential.set_revoked(true));
         }
-        for digest in kept {
-            self.tokens.entry(digest).or_insert_with(|| (account.user.clone(), Arc::default()));
+        for token in &record.tokens {
+            // A session can do what the password can.
+            let credential =
+                || if token.expires_at.is_some() { Credential::for_password() } else { Credential::default() };
+            self.tokens.entry(token.digest).or_insert_with(|| (account.user.clone(), Arc::new(credential())));
         }
         if account.record.password_hash != record.password_hash {
             account.password.take().inspect(|old| old.credential.set_revoked(true));

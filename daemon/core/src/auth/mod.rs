@@ -8,6 +8,7 @@ mod pattern;
 mod principal;
 mod roles;
 mod secrets;
+mod sessions;
 mod sql;
 mod throttle;
 
@@ -19,6 +20,7 @@ pub(crate) use roles::Roles;
 pub use roles::{ADMIN, ANONYMOUS, Action, Grant, Reach, Role};
 pub(crate) use secrets::token_digest;
 pub use secrets::{loggable, random_bytes};
+pub(crate) use sessions::{LINK_LIFETIME, SESSION_LIFETIME};
 pub(crate) use sql::{TokenRecord, UserRecord};
 
 use crate::bus::Owner;
@@ -74,6 +76,7 @@ struct Shared {
     throttle: Throttle,
     jwt: Option<JwtLogins>,
     changed: watch::Sender<()>,
+    links: sessions::Links,
 }
 
 impl Auth {
@@ -84,6 +87,7 @@ impl Auth {
             throttle: Throttle::default(),
             jwt,
             changed: watch::Sender::new(()),
+            links: Default::default(),
         }))
     }
 
@@ -97,7 +101,11 @@ impl Auth {
             Err(error @ LoginError::Jwt(_)) => return Err(error),
             Err(_) => (),
         }
-        if let Some(principal) = self.certified(peer).filter(|it| it.user.name == name && secret.is_empty()) {
+        // A device with a certificate may still send a login that means nothing here.
+        let has_password = || self.record(name).is_some_and(|user| user.password_hash.is_some());
+        if let Some(principal) =
+            self.certified(peer).filter(|it| (it.user.name == name && secret.is_empty()) || !has_password())
+        {
             return Ok(principal);
         }
         let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
@@ -192,6 +200,10 @@ impl Auth {
         self.0.directory.read().accounts.get(name).map(|account| account.user.clone())
     }
 
+    pub fn user_ids(&self) -> Vec<i64> {
+        self.0.directory.read().accounts.values().map(|account| account.user.id).collect()
+    }
+
     /// The ids of the users who have a role: the first `limit` above `after`, in order.
     pub fn members(&self, role: &str, after: i64, limit: usize) -> Vec<i64> {
         let directory = self.0.directory.read();
@@ -203,10 +215,15 @@ impl Auth {
     }
 
     /// Users in the order of their names.
-    pub(crate) fn records(&self, after: &str, limit: usize) -> Vec<UserRecord> {
+    pub(crate) fn records(&self, prefix: &str, after: &str, limit: usize) -> Vec<UserRecord> {
         let directory = self.0.directory.read();
-        let accounts = directory.accounts.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        accounts.take(limit).map(|(_, account)| account.record.clone()).collect()
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let accounts = directory.accounts.range::<str, _>((start, Bound::Unbounded));
+        accounts
+            .take_while(|(name, _)| name.starts_with(prefix))
+            .take(limit)
+            .map(|(_, account)| account.record.clone())
+            .collect()
     }
 
     /// Tokens in the order of their ids, each with its user's name.
@@ -221,6 +238,11 @@ impl Auth {
 
     pub(crate) fn user_count(&self) -> usize {
         self.0.directory.read().accounts.len()
+    }
+
+    pub(crate) fn roles(&self) -> Vec<(String, Role)> {
+        let roles = &self.0.directory.read().roles;
+        roles.names().filter_map(|name| Some((name.to_owned(), roles.get(name)?.clone()))).collect()
     }
 
     pub(crate) fn role_names(&self) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! One grant of a role: a topic filter that may also hold `{user}`, `{client}` and a `*` at the end of a level.
 
 use crate::topic;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// What the placeholders stand for. A pattern with one that has no value matches nothing.
 #[derive(Clone, Copy, Default)]
@@ -34,9 +34,12 @@ struct Level {
     open: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Pattern {
+    text: String,
+    /// ASCII letters match in either case.
+    pub(super) ignores_case: bool,
     levels: Vec<Level>,
     /// It ends in `#`.
     open: bool,
@@ -52,7 +55,13 @@ impl TryFrom<String> for Pattern {
         topic::check_filter(&text).map_err(|refusal| explain(&refusal.reason))?;
         let levels = text.split('/').filter(|level| *level != "#").map(parse_level);
         let levels = levels.collect::<Result<_, _>>().map_err(explain)?;
-        Ok(Pattern { levels, open: text.ends_with('#'), plain: topic::is_plain(&text) })
+        Ok(Pattern { levels, open: text.ends_with('#'), plain: topic::is_plain(&text), ignores_case: false, text })
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> String {
+        pattern.text
     }
 }
 
@@ -84,13 +93,19 @@ impl Pattern {
         let mut rest = Some(topic);
         for level in &self.levels {
             let Some((name, tail)) = rest.map(topic::split_level) else { return false };
-            let left = level.parts.iter().try_fold(name, |left, part| left.strip_prefix(part.text(names)?));
+            let left = level.parts.iter().try_fold(name, |left, part| self.strip(left, part.text(names)?));
             if !left.is_some_and(|left| level.open || left.is_empty()) {
                 return false;
             }
             rest = tail;
         }
         self.open || rest.is_none()
+    }
+
+    #[inline]
+    fn strip<'a>(&self, text: &'a str, start: &str) -> Option<&'a str> {
+        let (own, rest) = text.split_at_checked(start.len())?;
+        (own == start || (self.ignores_case && own.eq_ignore_ascii_case(start))).then_some(rest)
     }
 
     pub(super) fn topics(&self, names: Names<'_>) -> Option<TopicSet> {

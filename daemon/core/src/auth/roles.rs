@@ -2,7 +2,7 @@
 
 use super::pattern::{Names, Pattern, TopicSet};
 use crate::config::Addresses;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const ADMIN: &str = "admin";
@@ -26,7 +26,7 @@ pub struct Grant {
 }
 
 /// A `[roles.NAME]` table.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Role {
     publish: Vec<Pattern>,
@@ -35,7 +35,9 @@ pub struct Role {
     deny: Vec<Pattern>,
     deny_publish: Vec<Pattern>,
     deny_subscribe: Vec<Pattern>,
+    deny_any_case: bool,
     /// Where clients without a login get in. Only the role `anonymous` has it.
+    #[serde(skip_serializing)]
     pub listeners: Option<Addresses>,
 }
 
@@ -52,6 +54,10 @@ impl Roles {
             role.subscribe.extend(grant.subscribe.iter().map(parse));
         }
         roles.extend(configured.clone());
+        for role in roles.values_mut() {
+            let denials = role.deny.iter_mut().chain(&mut role.deny_publish).chain(&mut role.deny_subscribe);
+            denials.for_each(|pattern| pattern.ignores_case = role.deny_any_case);
+        }
         Roles(roles)
     }
 

@@ -20,7 +20,7 @@ const NTFY_PREFIX: &str = "tk_";
 const MAX_HASHES_AT_ONCE: usize = 4;
 const LANES: usize = 64;
 
-pub(super) type Digest = [u8; 32];
+pub(crate) type Digest = [u8; 32];
 
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

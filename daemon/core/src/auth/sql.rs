@@ -24,11 +24,13 @@ pub struct TokenRecord {
     pub id: i64,
     pub label: Option<String>,
     pub created_at: Millis,
-    pub(super) digest: Digest,
+    /// Only a browser's session does.
+    pub expires_at: Option<Millis>,
+    pub digest: Digest,
 }
 
 type UserRow = (i64, String, Option<String>, Option<String>, Option<String>, String, Millis);
-type TokenRow = (i64, i64, Vec<u8>, Option<String>, Millis);
+type TokenRow = (i64, i64, Vec<u8>, Option<String>, Millis, Option<Millis>);
 
 macro_rules! select_users {
     ($rest:literal) => {
@@ -37,7 +39,7 @@ macro_rules! select_users {
 }
 macro_rules! select_tokens {
     ($rest:literal) => {
-        concat!("SELECT user_id, id, digest, label, created_at FROM tokens ", $rest, " ORDER BY id")
+        concat!("SELECT user_id, id, digest, label, created_at, expires_at FROM tokens ", $rest, " ORDER BY id")
     };
 }
 
@@ -53,9 +55,9 @@ pub async fn user(db: &mut Db, name: &str) -> Result<Option<UserRecord>, StoreEr
 
 fn assemble(users: Vec<UserRow>, tokens: Vec<TokenRow>) -> Result<Vec<UserRecord>, StoreError> {
     let mut by_user = HashMap::<i64, Vec<TokenRecord>>::default();
-    for (user_id, id, digest, label, created_at) in tokens {
+    for (user_id, id, digest, label, created_at, expires_at) in tokens {
         let digest = digest.try_into().map_err(|_| StoreError::new("a stored token is damaged"))?;
-        by_user.entry(user_id).or_default().push(TokenRecord { id, label, created_at, digest });
+        by_user.entry(user_id).or_default().push(TokenRecord { id, label, created_at, expires_at, digest });
     }
     let record = |(id, name, password_hash, email, display_name, roles, created_at): UserRow| {
         let roles = serde_json::from_str(&roles).map_err(StoreError::new)?;
@@ -87,10 +89,19 @@ pub async fn has_other_admin(db: &mut Db, id: i64) -> Result<bool, StoreError> {
 }
 
 pub async fn add_token(db: &mut Db, user_id: i64, token: &TokenRecord) -> Result<(), StoreError> {
-    let sql = "INSERT INTO tokens (id, user_id, digest, label, created_at) VALUES (?, ?, ?, ?, ?)";
-    db.execute(sql, values![token.id, user_id, &token.digest[..], token.label.clone(), token.created_at])
-        .await
-        .map(drop)
+    let sql = "INSERT INTO tokens (id, user_id, digest, label, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)";
+    db.execute(
+        sql,
+        values![token.id, user_id, &token.digest[..], token.label.clone(), token.created_at, token.expires_at],
+    )
+    .await
+    .map(drop)
+}
+
+/// Its id, its user's name and its end.
+pub async fn first_session_to_end(db: &mut Db) -> Result<Option<(i64, String, Millis)>, StoreError> {
+    let sql = "SELECT t.id, name, expires_at FROM tokens t JOIN users u ON u.id = user_id WHERE expires_at IS NOT NULL ORDER BY expires_at LIMIT 1";
+    db.fetch_optional(sql, []).await
 }
 
 pub async fn delete_token(db: &mut Db, id: i64) -> Result<(), StoreError> {

@@ -27,8 +27,14 @@ pub trait Owner: Send + Sync {
     }
 
     /// The ids of the users whom a topic or an event about it is for, such as a room's members: the first
-    /// `limit` above `after`, in order.
-    async fn audience(&self, _db: &mut Db, _topic: &str, _after: i64, _limit: usize) -> Result<Vec<i64>, StoreError> {
+    /// `limit` above `after`, in order. Who has joined since the message with that id may be left out.
+    async fn audience(
+        &self,
+        _db: &mut Db,
+        (_topic, _id): (&str, i64),
+        _after: i64,
+        _limit: usize,
+    ) -> Result<Vec<i64>, StoreError> {
         Ok(Vec::new())
     }
 

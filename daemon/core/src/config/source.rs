@@ -65,6 +65,15 @@ impl Source {
         std::path::absolute(self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path))
     }
 
+    /// `data_dir`, as far as a file with mistakes still tells.
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        let mut texts = self.variables.iter().rev().map(|(_, line)| line).chain([&self.text]);
+        let path = texts.find_map(|text| {
+            Some(DeTable::parse_recoverable(text).0.get_ref().get("data_dir")?.get_ref().as_str()?.to_owned())
+        })?;
+        self.resolve(path.as_ref()).ok()
+    }
+
     pub(crate) fn parse(&self) -> anyhow::Result<Table<'_>> {
         let parse = |text| DeTable::parse(text).map_err(|error| self.error(error.span(), error.message()));
         let mut root = parse(&self.text)?;

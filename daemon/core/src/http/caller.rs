@@ -1,6 +1,6 @@
 //! Who is calling.
 
-use super::Problem;
+use super::{Problem, session};
 use crate::auth::{self, LoginError, Principal};
 use crate::listen::Peer;
 use crate::store::IdempotencyKey;
@@ -31,6 +31,8 @@ pub struct Caller {
     pub principal: Arc<Principal>,
     pub peer: Peer,
     idempotency: Option<(HeaderValue, Uri)>,
+    /// The digest of the cookie's token.
+    pub(super) session: Option<[u8; 32]>,
 }
 
 impl Caller {
@@ -82,6 +84,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
         Ok(Caller {
             principal: Arc::new(result?),
             peer: *peer,
+            session: session::token_in(&parts.headers).map(|token| auth::token_digest(token.as_bytes())),
             idempotency: key.map(|key| (key.clone(), parts.uri.clone())),
         })
     }
@@ -101,7 +104,9 @@ fn credentials(parts: &Parts) -> Result<Credentials, Problem> {
     let Some(header) = parts.headers.get(header::AUTHORIZATION) else {
         // A browser's EventSource can set no header.
         let query = Query::<InQuery>::try_from_uri(&parts.uri).ok().filter(|_| parts.method == Method::GET);
-        return Ok(query.map_or(Credentials::None, |query| Credentials::Token(query.0.access_token)));
+        let token =
+            query.map(|query| query.0.access_token).or_else(|| session::token_in(&parts.headers).map(str::to_owned));
+        return Ok(token.map_or(Credentials::None, Credentials::Token));
     };
     let parse = || match header.to_str().ok()?.split_once(' ')? {
         (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Credentials::Token(token.trim().into())),

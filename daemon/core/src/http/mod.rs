@@ -10,6 +10,8 @@ mod page;
 mod problem;
 mod publish;
 mod retained;
+mod rights;
+mod session;
 mod status;
 pub mod stream;
 mod subscribe;
@@ -54,6 +56,8 @@ pub(crate) fn serve(context: &Arc<Context>, modules: &[Arc<dyn Built>], listener
         users::routes(),
         tokens::routes(),
         import::routes(),
+        session::routes(),
+        rights::routes(),
     ];
     let own = own.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge).with_state(context.clone());
     let all = modules.iter().fold(own, |all, module| all.merge(module.clone().routes()));

@@ -98,7 +98,7 @@ async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
                 .flatten()
                 .filter_map(|text| Some(format!("{}: {}", module.name(), text.as_str()?))),
         );
-        modules.insert(module.name(), status);
+        modules.extend(status.as_object().is_some_and(|fields| !fields.is_empty()).then_some((module.name(), status)));
     }
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),

@@ -27,6 +27,8 @@ struct Token {
     label: Option<String>,
     #[schema(format = DateTime)]
     created_at: String,
+    /// Null but for a browser's session.
+    expires_at: Option<clock::Time>,
     /// Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
@@ -39,6 +41,7 @@ impl Token {
             user: user.into(),
             label: record.label,
             created_at: clock::rfc3339(record.created_at),
+            expires_at: record.expires_at.map(clock::Time),
             token,
         }
     }

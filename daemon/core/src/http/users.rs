@@ -22,7 +22,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Context>> {
 }
 
 #[derive(Serialize, ToSchema)]
-struct User {
+pub(super) struct User {
     id: i64,
     name: String,
     roles: Vec<String>,
@@ -68,15 +68,24 @@ pub(super) fn record(context: &Context, name: &str) -> Result<UserRecord, Refusa
     context.auth.record(name).ok_or_else(|| no_such_user(name))
 }
 
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Start {
+    /// Only names that start with it.
+    #[serde(default)]
+    prefix: String,
+}
+
 /// List users
-#[utoipa::path(get, path = "/api/v1/users", tag = "users", params(Paging), responses((status = OK, body = List<User>)))]
+#[utoipa::path(get, path = "/api/v1/users", tag = "users", params(Start, Paging), responses((status = OK, body = List<User>)))]
 async fn list_users(
     State(context): State<Arc<Context>>,
     _: Admin,
+    Query(Start { prefix }): Query<Start>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<User>>, Problem> {
     let limit = paging.limit()?;
-    let users = context.auth.records(&paging.after::<String>()?, limit + 1).into_iter().map(User::from);
+    let users = context.auth.records(&prefix, &paging.after::<String>()?, limit + 1).into_iter().map(User::from);
     Ok(Json(List::page(users.collect(), limit, |user: &User| user.name.clone())))
 }
 
@@ -129,6 +138,7 @@ async fn put_user(
         email: fields.email,
         display_name: fields.display_name,
         roles: fields.roles,
+        own_session: caller.session,
         must_be_new: headers.contains_key(header::IF_NONE_MATCH),
         must_exist: headers.contains_key(header::IF_MATCH) || !is_admin,
     };

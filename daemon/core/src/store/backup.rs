@@ -3,7 +3,7 @@
 use super::database::{self, MIGRATIONS};
 use crate::data_dir::{self, DataDir};
 use crate::{auth, clock};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use sqlx::{Connection, SqliteConnection};
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
@@ -76,6 +76,13 @@ pub async fn backup(folder: &Path, target: &Path, mut progress: impl FnMut(u64, 
             target.display()
         );
     }
+    let is_beside = std::path::absolute(target)?.parent().and_then(|parent| parent.canonicalize().ok())
+        == Some(folder.canonicalize()?);
+    let own_names = [data_dir::DATABASE, data_dir::ADMIN_TOKEN, data_dir::LISTENERS, data_dir::SOCKET];
+    let is_own = own_names
+        .iter()
+        .any(|name| target.file_name().is_some_and(|own| own.as_encoded_bytes().starts_with(name.as_bytes())));
+    ensure!(!is_beside || !is_own, "{} is a name that the daemon uses itself", target.display());
     let draft = Draft::beside(target)?;
     copy(&file, &draft, &mut progress).await?;
     draft.put_at(target).with_context(|| format!("cannot write {}", target.display()))?;
@@ -89,7 +96,11 @@ async fn check(file: &Path, token: &str) -> anyhow::Result<bool> {
         let version: i64 = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations")
             .fetch_one(&mut db)
             .await
-            .context("it is no database of messagingd")?;
+            .map_err(|error| {
+                Some(database::open_error(file, error))
+                    .filter(|error| error.is::<database::Damaged>())
+                    .unwrap_or(anyhow::anyhow!("it is no database of messagingd"))
+            })?;
         ensure!(version as usize <= MIGRATIONS.len(), "it was written by a newer version of messagingd");
         let verdict: String = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&mut db).await?;
         ensure!(verdict == "ok", "it is damaged: {verdict}");
@@ -118,16 +129,15 @@ pub async fn restore(
         .metadata()
         .is_ok_and(|log| log.len() > 0)
     {
-        bail!(
-            "{} is not whole without the -wal file beside it; make a copy with `messagingd backup`",
-            source.display()
-        );
+        // It is whole only with its log.
+        copy(source, &draft, &mut progress).await.with_context(refused)?;
+    } else {
+        // Opening it where it is could change it.
+        let (total, mut output) = (input.metadata()?.len(), OpenOptions::new().write(true).open(&draft.0)?);
+        while std::io::copy(&mut std::io::Read::take(&mut input, 16 << 20), &mut output).with_context(refused)? > 0 {
+            progress(output.metadata()?.len(), total);
+        }
     }
-    let (total, mut output) = (input.metadata()?.len(), OpenOptions::new().write(true).open(&draft.0)?);
-    while std::io::copy(&mut std::io::Read::take(&mut input, 16 << 20), &mut output).with_context(refused)? > 0 {
-        progress(output.metadata()?.len(), total);
-    }
-    drop(output);
     let verdict = check(&draft.0, &fs::read_to_string(&token_file).unwrap_or_default()).await;
     let has_token =
         verdict

@@ -31,8 +31,16 @@ macro_rules! migrations {
         )),+]
     };
 }
-pub(super) const MIGRATIONS: &[(&str, &str, &str)] =
-    migrations!["0001_core", "0002_mqtt", "0003_queue", "0004_chat", "0005_notify", "0006_relay", "0007_bridges"];
+pub(super) const MIGRATIONS: &[(&str, &str, &str)] = migrations![
+    "0001_core",
+    "0002_mqtt",
+    "0003_queue",
+    "0004_chat",
+    "0005_notify",
+    "0006_relay",
+    "0007_bridges",
+    "0008_sessions"
+];
 
 /// Where the data is.
 #[derive(Clone)]

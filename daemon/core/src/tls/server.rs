@@ -19,6 +19,8 @@ use tokio_rustls::TlsAcceptor;
 
 /// The files are looked at before a handshake, at most this often.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const VERSION_1: &str =
+    "the certificate is X.509 version 1; sign it again with an extension, such as basicConstraints=CA:FALSE";
 const WARN_BEFORE_EXPIRY: Millis = 7 * 24 * 3_600_000;
 
 /// The `[tls]` table. Its paths are absolute once the configuration is loaded.
@@ -103,7 +105,8 @@ impl TlsConfig {
                 ensure!(revocations.is_none() || !lists.is_empty(), "`client_crl` holds no revocation list in PEM");
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
                     .with_crls(lists)
-                    .only_check_end_entity_revocation();
+                    .only_check_end_entity_revocation()
+                    .enforce_revocation_expiration();
                 let verifier =
                     if self.require_client_certificate { verifier } else { verifier.allow_unauthenticated() };
                 builder.with_client_cert_verifier(verifier.build().context("`client_crl`")?)
@@ -113,6 +116,7 @@ impl TlsConfig {
             Error::InconsistentKeys(_) => {
                 anyhow!("the key {} does not match the certificate {}", self.key.display(), self.certificate.display())
             }
+            error if is_version_1(&error) => anyhow!("{}: {VERSION_1}", self.certificate.display()),
             error => anyhow!("the certificate {} cannot be used: {error}", self.certificate.display()),
         })?;
         Ok(Identity { config: self.clone(), files, server: Arc::new(server), is_rsa, expires_at })
@@ -197,6 +201,11 @@ impl Tls {
     }
 }
 
+/// The library has no name of its own for this.
+fn is_version_1(error: &Error) -> bool {
+    format!("{error:?}").contains("UnsupportedCertVersion")
+}
+
 impl Identity {
     fn explain(&self, error: &std::io::Error) -> anyhow::Error {
         use PeerIncompatible::{
@@ -216,6 +225,7 @@ impl Identity {
             Some(Error::NoCertificatesPresented) => {
                 "the client has no certificate, and `tls.require_client_certificate` is set"
             }
+            Some(error) if is_version_1(error) => VERSION_1,
             Some(Error::InvalidCertificate(_)) => "the client's certificate is not accepted",
             Some(Error::AlertReceived(_)) => "the client gave up; it may not trust the certificate or its name",
             _ => "the connection ended",

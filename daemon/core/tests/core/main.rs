@@ -1,4 +1,5 @@
 mod config;
 mod http;
+mod sessions;
 mod store;
 mod users;

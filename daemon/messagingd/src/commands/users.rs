@@ -87,6 +87,11 @@ impl Command {
     }
 }
 
+pub async fn print_link(api: &Api, user: &str) -> anyhow::Result<()> {
+    let answer = api.json(api.request(Method::POST, &["session", "links"])?.json(&json!({"user": user}))).await?;
+    output::line(answer["url"].as_str().context("`http.listen` is empty, so there is no console")?)
+}
+
 /// The first line, without the marks that an editor puts around it.
 pub fn password_from_stdin() -> anyhow::Result<String> {
     let line = std::io::stdin().lines().next().transpose().context("cannot read the password")?.unwrap_or_default();

@@ -52,6 +52,8 @@ struct Role {
     deny_publish: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     deny_subscribe: BTreeSet<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    deny_any_case: bool,
 }
 
 #[derive(Serialize)]
@@ -71,12 +73,15 @@ struct Takeover {
     settings: toml::Table,
     roles: BTreeMap<String, Role>,
     users: Vec<User>,
-    notes: Vec<String>,
+    notes: BTreeSet<String>,
+    /// A password alone got nobody in.
+    needs_certificates: bool,
 }
 
 impl Takeover {
     fn note(&mut self, place: impl Display, text: impl Display) {
-        self.notes.push(output::printable(&format!("{place}: {text}")));
+        // A file may be read twice, and a rule be part of many roles.
+        self.notes.insert(output::printable(&format!("{place}: {text}")));
     }
 
     fn entry(&mut self, path: &[&str]) -> toml::map::Entry<'_, String, toml::Value> {
@@ -126,12 +131,12 @@ impl Command {
         let (Command::Mosquitto { files, .. } | Command::Ntfy(files)) = &self;
         let (conf, plan, mut takeover) = (std::path::absolute(&files.conf)?, options.outline()?, Takeover::default());
         takeover.set(&["data_dir"], plan.config.data_dir.display().to_string());
-        let messages = match &self {
+        let (messages, shortfall) = match &self {
             Command::Mosquitto { broker, .. } => {
                 mosquitto::take_over(&conf, &mut takeover)?;
                 broker.retained_messages().await?
             }
-            Command::Ntfy(_) => ntfy::take_over(&conf, &mut takeover).await.map(|()| Vec::new())?,
+            Command::Ntfy(_) => ntfy::take_over(&conf, &mut takeover).await.map(|()| Default::default())?,
         };
         keep_http_listeners(&plan, &mut takeover);
         let text = takeover.configuration(&conf)?;
@@ -144,11 +149,12 @@ impl Command {
         if let Err(error) = Plan::new(&source, messagingd::MODULES) {
             eprintln!("note: mend this before you use it: {error:#}");
         }
-        upload::upload(options, plan, &takeover.users, &messages).await
+        upload::upload(options, plan, &takeover.users, &messages).await?;
+        shortfall.map_or(Ok(()), |shortfall| Err(anyhow::anyhow!(shortfall)))
     }
 }
 
-/// Those of the present configuration stay, unless the other server has their port.
+/// Those of the present configuration stay if they are on loopback, free, and no way around a client certificate.
 fn keep_http_listeners(plan: &Plan, takeover: &mut Takeover) {
     let lists = [&["http", "listen"][..], &["mqtt", "listen"], &["notify", "ntfy", "listen"]];
     let find = |path: &[&str]| {
@@ -161,8 +167,10 @@ fn keep_http_listeners(plan: &Plan, takeover: &mut Takeover) {
             .flatten()
             .filter_map(|address| Some(address.as_str()?.rsplit_once(':')?.1.to_owned())),
     );
-    let kept =
-        plan.config.http.listen.0.iter().filter(|it| it.is_plain() && !taken.contains(&it.socket.port().to_string()));
+    let is_open = !takeover.needs_certificates;
+    let kept = plan.config.http.listen.0.iter().filter(|it| {
+        is_open && it.is_plain() && it.socket.ip().is_loopback() && !taken.contains(&it.socket.port().to_string())
+    });
     takeover.entry(&["http", "listen"]).or_insert(toml::Value::Array(Vec::new()));
     kept.for_each(|address| takeover.add(&["http", "listen"], address.to_string()));
 }

@@ -1,7 +1,7 @@
 //! ntfy's `server.yml` and its database of users.
 
 use super::{Role, Takeover, User, beside, read};
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use messaging_core::auth::{self, ANONYMOUS};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection};
@@ -10,8 +10,7 @@ use std::path::Path;
 use yaml_rust2::{Yaml, YamlLoader};
 
 const EVERYONE: &str = "*";
-/// For users without rules of their own.
-const SHARED_ROLE: &str = "ntfy-users";
+const PROVISIONED: [&str; 3] = ["auth-users", "auth-access", "auth-tokens"];
 const SETTINGS: [(&str, &str); 6] = [
     ("base-url", "base_url"),
     ("upstream-base-url", "upstream"),
@@ -44,11 +43,11 @@ impl Rule {
         self.widened() == self.pattern
     }
 
+    /// ntfy compares without regard to letter case.
     fn may_cover(&self, other: &Rule) -> bool {
-        if self.pattern.contains('*') {
-            other.prefix().starts_with(self.prefix())
-        } else {
-            self.pattern == other.pattern
+        match self.pattern.contains('*') {
+            true => other.prefix().to_ascii_lowercase().starts_with(&self.prefix().to_ascii_lowercase()),
+            false => self.pattern.eq_ignore_ascii_case(&other.pattern),
         }
     }
 
@@ -67,6 +66,8 @@ pub async fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<(
     let keys =
         keys.into_iter().filter_map(|(key, value)| Some((key.into_string()?.to_lowercase().replace('_', "-"), value)));
     let mut keys = BTreeMap::from_iter(keys);
+    let lists = PROVISIONED.map(|key| keys.remove(key).and_then(Yaml::into_vec).unwrap_or_default());
+    let provisioned = lists.map(|list| Vec::from_iter(list.into_iter().filter_map(Yaml::into_string)));
     let mut take = |key: &str| {
         let text = keys
             .remove(key)
@@ -80,8 +81,10 @@ pub async fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<(
     let mut listeners = Vec::from_iter(
         take("listen-http").or(Some(":80".into())).filter(|text| text != "-").map(|text| address(&text)),
     );
-    if let (Some(listener), Some(certificate), Some(key)) = (take("listen-https"), take("cert-file"), take("key-file"))
-    {
+    if let Some(listener) = take("listen-https") {
+        let (certificate, key) = take("cert-file")
+            .zip(take("key-file"))
+            .with_context(|| format!("{place}: `listen-https` needs `cert-file` and `key-file`"))?;
         listeners.push(format!("tls://{}", address(&listener)));
         takeover.set(&["tls", "certificate"], beside(file, &certificate).display().to_string());
         takeover.set(&["tls", "key"], beside(file, &key).display().to_string());
@@ -95,24 +98,17 @@ pub async fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<(
     }
 
     let (auth_file, default_access) = (take("auth-file"), take("auth-default-access").map(|text| text.to_lowercase()));
-    let (may_read, may_write) = match default_access.as_deref() {
-        None | Some("read-write" | "rw") => (true, true),
-        Some("read-only" | "read" | "ro") => (true, false),
-        Some("write-only" | "write" | "wo") => (false, true),
-        Some("deny-all" | "deny" | "none") => (false, false),
-        Some(other) => bail!(
-            "{place}: `auth-default-access` is {other:?}, which is none of read-write, read-only, write-only and deny-all"
-        ),
-    };
+    let access = default_access.as_deref().map_or(Some((true, true)), permission);
+    let (may_read, may_write) = access.with_context(|| {
+        format!("{place}: `auth-default-access` is none of read-write, read-only, write-only and deny-all")
+    })?;
     let mut shared = vec![Rule { pattern: "*".into(), may_read, may_write }];
     match auth_file {
         Some(auth_file) => {
-            // ntfy has copied these into the database.
-            ["auth-users", "auth-access", "auth-tokens"].into_iter().for_each(|key| drop(take(key)));
             let file = beside(file, &auth_file);
-            take_users(&file, &mut shared, takeover)
+            take_users(&file, &provisioned, &mut shared, takeover)
                 .await
-                .with_context(|| format!("cannot read {}", file.display()))?;
+                .with_context(|| format!("cannot import {}", file.display()))?;
         }
         None => takeover.note(
             &place,
@@ -127,8 +123,24 @@ pub async fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<(
     Ok(())
 }
 
+/// Whether it reads, and whether it writes.
+fn permission(text: &str) -> Option<(bool, bool)> {
+    match text.trim().to_lowercase().as_str() {
+        "read-write" | "rw" => Some((true, true)),
+        "read-only" | "read" | "ro" => Some((true, false)),
+        "write-only" | "write" | "wo" => Some((false, true)),
+        "deny-all" | "deny" | "none" => Some((false, false)),
+        _ => None,
+    }
+}
+
 /// Puts the rules for everyone in front of `shared`.
-async fn take_users(file: &Path, shared: &mut Vec<Rule>, takeover: &mut Takeover) -> anyhow::Result<()> {
+async fn take_users(
+    file: &Path,
+    provisioned: &[Vec<String>; 3],
+    shared: &mut Vec<Rule>,
+    takeover: &mut Takeover,
+) -> anyhow::Result<()> {
     let (place, mut db) =
         (file.display().to_string(), SqliteConnectOptions::new().filename(file).read_only(true).connect().await?);
     let users: Vec<(String, String, String)> =
@@ -150,6 +162,22 @@ async fn take_users(file: &Path, shared: &mut Vec<Rule>, takeover: &mut Takeover
             may_write,
         });
     }
+    // ntfy copies these into the database when it starts.
+    for (key, entry) in
+        PROVISIONED.into_iter().zip(provisioned).flat_map(|(key, list)| list.iter().map(move |entry| (key, entry)))
+    {
+        let is_stored = match (key, &Vec::from_iter(entry.split(':').map(str::trim))[..]) {
+            ("auth-users", [name, hash, kind]) => users.iter().any(|it| [&it.0, &it.1, &it.2] == [name, hash, kind]),
+            ("auth-tokens", [name, token, ..]) => tokens.iter().any(|it| [&it.0, &it.1] == [name, token]),
+            ("auth-access", [name, pattern, access]) => {
+                let own = rules.get(if *name == "everyone" { EVERYONE } else { name }).into_iter().flatten();
+                own.into_iter()
+                    .any(|it| it.pattern == *pattern && Some((it.may_read, it.may_write)) == permission(access))
+            }
+            _ => false,
+        };
+        ensure!(is_stored, "an entry of `{key}` is not in the database yet; restart ntfy first");
+    }
     for (user, token, expires) in tokens {
         match expires {
             0 => tokens_by_user.entry(user).or_default().push(token),
@@ -159,16 +187,15 @@ async fn take_users(file: &Path, shared: &mut Vec<Rule>, takeover: &mut Takeover
     }
     shared.splice(..0, rules.remove(EVERYONE).unwrap_or_default());
     for (name, hash, kind) in users.into_iter().filter(|(name, ..)| name != EVERYONE) {
-        let own = rules.remove(&name).unwrap_or_default();
-        let role_name = match () {
-            () if kind == "admin" => "ntfy".into(),
-            () if own.is_empty() => SHARED_ROLE.into(),
-            () => format!("ntfy-user-{name}"),
+        // Each has a role of their own, so that a later import changes their rights through the configuration alone.
+        let (own, role_name) = (rules.remove(&name).unwrap_or_default(), format!("ntfy-{name}"));
+        let rules = if kind == "admin" {
+            vec![Rule { pattern: "*".into(), may_read: true, may_write: true }]
+        } else {
+            [own, shared.clone()].concat()
         };
-        if kind != "admin" && !takeover.roles.contains_key(&role_name) && auth::check_name(&role_name, "role").is_ok() {
-            let role = role(&[own, shared.clone()].concat(), &format!("{place}: the role {role_name}"), takeover);
-            takeover.roles.insert(role_name.clone(), role);
-        }
+        let role = role(&rules, &place, takeover);
+        takeover.roles.extend(auth::check_name(&role_name, "role").ok().map(|()| (role_name.clone(), role)));
         let tokens = tokens_by_user.remove(&name).unwrap_or_default();
         takeover.users.push(User {
             place: place.clone(),
@@ -186,7 +213,8 @@ fn role(rules: &[Rule], place: &str, takeover: &mut Takeover) -> Role {
     let (publish, deny_publish) = flatten(rules, |rule| rule.may_write, &mut notes);
     let (subscribe, deny_subscribe) = flatten(rules, |rule| rule.may_read, &mut notes);
     notes.into_iter().for_each(|note| takeover.note(place, note));
-    Role { publish, subscribe, deny_publish, deny_subscribe, ..Role::default() }
+    let deny_any_case = !deny_publish.is_empty() || !deny_subscribe.is_empty();
+    Role { publish, subscribe, deny_publish, deny_subscribe, deny_any_case, ..Role::default() }
 }
 
 /// The grants and denials of one action. There the first rule that matches decides, and here a denial always wins.

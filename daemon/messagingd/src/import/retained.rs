@@ -73,18 +73,19 @@ impl Broker {
         Ok(options)
     }
 
-    pub async fn retained_messages(&self) -> anyhow::Result<Vec<Message>> {
-        let Some(url) = &self.retained else { return Ok(Vec::new()) };
+    /// With the error to end on, if the broker has more.
+    pub async fn retained_messages(&self) -> anyhow::Result<(Vec<Message>, Option<String>)> {
+        let Some(url) = &self.retained else { return Ok(Default::default()) };
         let (client, mut events) = AsyncClient::new(self.options(url)?, 1);
-        // At QoS 1, Mosquitto would drop all but `max_queued_messages`.
+        // At QoS 1, Mosquitto would drop all but `max_queued_messages`, and at QoS 0 it may. So its count comes first.
         client
-            .try_subscribe_many(["#", "$SYS/#"].map(|filter| SubscribeFilter::new(filter.into(), QoS::AtMostOnce)))?;
+            .try_subscribe_many(["$SYS/#", "#"].map(|filter| SubscribeFilter::new(filter.into(), QoS::AtMostOnce)))?;
         let (mut messages, mut statistics, mut stated) = (Vec::new(), 0, None);
         let (mut is_subscribed, mut deadline) = (false, Instant::now() + ANSWER_TIMEOUT);
         while let Ok(event) = timeout_at(deadline, events.poll()).await {
             match event.map_err(|error| anyhow::anyhow!("cannot read the retained messages of {url}: {error}"))? {
                 Event::Incoming(Packet::SubAck(answer))
-                    if answer.return_codes.first() == Some(&SubscribeReasonCode::Failure) =>
+                    if answer.return_codes.last() == Some(&SubscribeReasonCode::Failure) =>
                 {
                     bail!("{url} refused the subscription to #; give a user who may read everything")
                 }
@@ -112,10 +113,14 @@ impl Broker {
         match stated.map(|count| count.saturating_sub(statistics)) {
             Some(count) if count <= messages.len() => (),
             Some(count) => {
-                eprintln!("note: the broker has {count} retained messages, and sent {}. {advice}", messages.len())
+                let shortfall = format!(
+                    "the broker has {count} retained messages, and sent only {}. {advice}; set that, reload it, and import again",
+                    messages.len()
+                );
+                return Ok((messages, Some(shortfall)));
             }
             None => eprintln!("note: the broker does not say how many retained messages it has. {advice}"),
         }
-        Ok(messages)
+        Ok((messages, None))
     }
 }

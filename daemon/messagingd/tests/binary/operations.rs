@@ -45,6 +45,7 @@ async fn a_bad_backup_is_refused_and_changes_nothing() {
     let mut daemon = start("").await;
     let (file, database) = (daemon.path("backup.db"), daemon.path("data/messaging.db"));
     assert!(daemon.cli_error(&["backup", database.to_str().unwrap()]).contains("the database itself"));
+    assert!(daemon.cli_error(&["backup", &format!("{}-wal", database.display())]).contains("uses itself"));
     daemon.cli(&["backup", file.to_str().unwrap()]);
     daemon.end(Signal::TERM);
     let (whole, before) = (fs::read(&file).unwrap(), fs::read(&database).unwrap());
@@ -91,8 +92,8 @@ async fn metrics_come_from_every_module_and_need_a_right_or_the_setting() {
     daemon.call_as(&device, "GET", "/metrics", ()).await.refused(403, "$SYS/metrics");
     daemon.call("POST", "publish/$queue/a%22b", "job").await.ok();
     let metrics = daemon.request("GET", "/metrics").bearer_auth(monitor).send().await.unwrap().text().await.unwrap();
-    for module in messagingd::MODULES {
-        assert!(metrics.contains(&format!("\nmessaging_{}_", module.name())), "{metrics}");
+    for module in ["mqtt", "queue", "chat", "notify", "relay"] {
+        assert!(metrics.contains(&format!("\nmessaging_{module}_")), "{metrics}");
     }
     assert!(metrics.contains("\nmessaging_users 3\n") && metrics.contains(r#"{queue="a\"b"} 1"#), "{metrics}");
     assert_eq!(Answer::to(start("http.public_metrics = true").await.request("GET", "/metrics")).await.status, 200);

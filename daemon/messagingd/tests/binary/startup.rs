@@ -130,6 +130,7 @@ async fn sighup_reloads_roles_and_refuses_a_bad_file() {
     daemon.configure("roles.r.publsh = ['b']");
     daemon.signal(Signal::HUP);
     daemon.logs(&["not reloaded", "messaging.toml:4"]).await;
+    assert!(daemon.cli(&["status"]).contains("warning: the configuration was not reloaded"));
     daemon.call_as(&token, "POST", "publish/a", "").await.ok();
     daemon.configure("roles.r.publish = ['b']");
     daemon.signal(Signal::HUP);

@@ -6,6 +6,7 @@ use messaging_core::{auth, tls, topic};
 use rumqttc::v5::MqttOptions;
 use rumqttc::{TlsConfiguration, Transport};
 use serde::{Deserialize, Deserializer};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -146,11 +147,19 @@ impl Config {
             .map(|route| format!("{}{}", route.local_prefix, route.filter))
     }
 
+    /// Without those that another covers, since a broker may send a copy for each.
     pub(super) fn inbound_filters(&self) -> impl Iterator<Item = String> {
-        self.topics
-            .iter()
-            .filter(|route| route.direction.0)
-            .map(|route| format!("{}{}", route.remote_prefix, route.filter))
+        let routes = self.topics.iter().filter(|route| route.direction.0);
+        let all = BTreeSet::from_iter(routes.map(|route| format!("{}{}", route.remote_prefix, route.filter)));
+        // Two different texts in place of the wildcards can both match only a wildcard.
+        let covers = |wide: &str, narrow: &str| {
+            [("a", "a"), ("b", "b/b")]
+                .iter()
+                .all(|(one, rest)| topic::matches(wide, &narrow.replace('+', one).replace('#', rest)))
+                && (wide.ends_with('#') || !narrow.ends_with('#'))
+                && wide.split('/').count() <= narrow.split('/').count()
+        };
+        all.clone().into_iter().filter(move |filter| !all.iter().any(|other| other != filter && covers(other, filter)))
     }
 
     /// By the first route that fits.

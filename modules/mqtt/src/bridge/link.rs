@@ -7,19 +7,22 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use messaging_core::bus::{Courier, Envelope, Message, Qos, Way};
 use messaging_core::{Context, Refusal, clock, topic};
-use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode::{PacketTooLarge, PayloadFormatInvalid, TopicNameInvalid};
 use rumqttc::v5::mqttbytes::v5::{
     ConnAck, Filter, Packet, PubAckReason, Publish, RetainForwardRule, SubscribeReasonCode,
 };
-use rumqttc::v5::{AsyncClient, ConnectionError, Event};
+use rumqttc::v5::mqttbytes::{self, QoS};
+use rumqttc::v5::{AsyncClient, ConnectionError, Event, StateError};
 use rumqttc::{NetworkOptions, Outgoing};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use tokio::sync::mpsc;
 
 /// Unacknowledged messages in each direction.
 const WINDOW: u16 = 256;
+const PACKET_TOO_LARGE: u8 = 0x95;
 const SESSION_EXPIRY_SECONDS: u32 = 30 * 24 * 3600;
 const CONNECT_TIMEOUT_SECONDS: u64 = 20;
 /// Requests never wait for room, or they and the events could wait for each other.
@@ -129,14 +132,16 @@ impl<'a> Link<'a> {
         // What has come in is acknowledged in order, once it is on disk for all who keep it.
         let (mut storing, mut events) = (FuturesOrdered::new(), Vec::new());
         loop {
-            while self.may_have_more && self.unnumbered.len() + self.in_flight.len() <= usize::from(WINDOW / 2) {
+            while self.may_have_more && self.unanswered() <= if self.is_careful() { 0 } else { usize::from(WINDOW / 2) }
+            {
                 self.send_more().await?;
             }
             self.delete_finished();
             tokio::select! {
                 _ = receiver.recv_many(&mut events, WINDOW.into()), if storing.len() < 2 * usize::from(WINDOW) => {
                     for event in events.drain(..) {
-                        let Some(publish) = self.handle(event.map_err(explain)?)? else { continue };
+                        let event = event.map_err(|error| self.fail(error))?;
+                        let Some(publish) = self.handle(event)? else { continue };
                         let message = self.take_in(&publish, !storing.is_empty()).unwrap_or_else(|refusal| {
                             self.bridge.note_drop(&String::from_utf8_lossy(&publish.topic), &refusal.reason);
                             None
@@ -155,6 +160,37 @@ impl<'a> Link<'a> {
         }
     }
 
+    fn unanswered(&self) -> usize {
+        self.unnumbered.len() + self.in_flight.len()
+    }
+
+    fn is_careful(&self) -> bool {
+        self.last_read < self.bridge.suspects_through.load(Ordering::Relaxed)
+    }
+
+    /// A message that ends every connection would hold up all behind it for ever.
+    fn fail(&mut self, error: ConnectionError) -> anyhow::Error {
+        let cause = match &error {
+            // Mosquitto puts this code in a PUBACK, where the library does not expect it.
+            ConnectionError::MqttState(StateError::Deserialization(mqttbytes::Error::InvalidConnectReturnCode(
+                PACKET_TOO_LARGE,
+            ))) => "PacketTooLarge".into(),
+            ConnectionError::MqttState(StateError::ServerDisconnect {
+                reason_code: code @ (PacketTooLarge | TopicNameInvalid | PayloadFormatInvalid),
+                ..
+            }) => format!("{code:?}"),
+            _ => return explain(error),
+        };
+        self.bridge.suspects_through.fetch_max(self.last_read, Ordering::Relaxed);
+        if let Some((id, topic)) =
+            self.unnumbered.iter().chain(self.in_flight.values()).next().filter(|_| self.unanswered() == 1)
+        {
+            self.bridge.note_drop(topic, &format!("the remote broker answered {cause}"));
+            self.finished.push(*id);
+        }
+        anyhow!("the remote broker refused a message: {cause}")
+    }
+
     fn delete_finished(&mut self) {
         if !self.finished.is_empty() {
             outbox::delete(&self.context.store, self.bridge.clone(), std::mem::take(&mut self.finished));
@@ -162,8 +198,9 @@ impl<'a> Link<'a> {
     }
 
     async fn send_more(&mut self) -> anyhow::Result<()> {
+        let limit = if self.is_careful() { 1 } else { WINDOW / 2 };
         let messages =
-            outbox::read(&mut self.context.store.read().await?, &self.bridge.name, self.last_read, (WINDOW / 2).into())
+            outbox::read(&mut self.context.store.read().await?, &self.bridge.name, self.last_read, limit.into())
                 .await?;
         self.may_have_more = !messages.is_empty();
         for message in messages {

@@ -33,11 +33,13 @@ pub struct Bridge {
     queued: AtomicI64,
     dropped: AtomicU64,
     has_more: Notify,
+    /// The remote broker has refused one of the messages up to this id without saying which, so they go one by one.
+    suspects_through: AtomicI64,
 }
 
 impl Bridge {
     pub fn new(name: String, config: Config) -> Arc<Self> {
-        let (refused_filters, queued, dropped, has_more) = Default::default();
+        let (refused_filters, queued, dropped, has_more, suspects_through) = Default::default();
         Arc::new(Bridge {
             name,
             config,
@@ -46,19 +48,21 @@ impl Bridge {
             queued,
             dropped,
             has_more,
+            suspects_through,
         })
     }
 
     pub async fn run(self: Arc<Self>, context: Arc<Context>) {
         let mut pause = FIRST_PAUSE;
         loop {
-            let start = Instant::now();
+            let (start, dropped) = (Instant::now(), self.dropped.load(Ordering::Relaxed));
             let Err(cause) = link::carry(&self, &context).await;
             let cause = format!("{cause:#}");
             if self.problem.lock().replace(cause.clone()).as_ref() != Some(&cause) {
                 tracing::warn!(bridge = ?self.name, ?cause, "a bridge is not connected, and keeps trying");
             }
-            pause = if start.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+            let has_moved_on = self.dropped.load(Ordering::Relaxed) > dropped;
+            pause = if start.elapsed() > LONGEST_PAUSE || has_moved_on { FIRST_PAUSE } else { pause };
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

@@ -33,7 +33,7 @@ impl Notifications {
         })
     }
 
-    async fn change_preferences(
+    pub(crate) async fn change_preferences(
         &self,
         user_id: i64,
         change: impl FnOnce(&mut Preferences) + Send + 'static,

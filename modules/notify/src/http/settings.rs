@@ -170,6 +170,9 @@ struct NotifierView {
     address: Option<String>,
     /// Why it cannot reach the user.
     obstacle: Option<&'static str>,
+    /// For Web Push: the `applicationServerKey`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    public_key: Option<String>,
 }
 
 /// List notifiers, with the user's addresses
@@ -184,7 +187,14 @@ async fn list_notifiers(
         let address = service.preferences_of(user.id).addresses.get(&channel.name).cloned();
         let (addressee, obstacle) =
             (channel.notifier.addressee(), channel.notifier.obstacle(&user, address.as_deref()));
-        NotifierView { name: channel.name.clone(), kind: channel.kind.name(), addressee, address, obstacle }
+        NotifierView {
+            name: channel.name.clone(),
+            kind: channel.kind.name(),
+            addressee,
+            address,
+            obstacle,
+            public_key: channel.notifier.public_key(&service),
+        }
     });
     Ok(Json(List::whole(views.collect())))
 }

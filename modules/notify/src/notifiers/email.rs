@@ -187,7 +187,7 @@ impl Notifier for Email {
         // The library's own time limit covers only connecting.
         match tokio::time::timeout(TIMEOUT, transport.send(message)).await {
             Ok(Ok(_)) => Ok(Sent::Done),
-            Ok(Err(error)) => Err(Failure { cause: error.to_string(), is_lasting: error.is_permanent() }),
+            Ok(Err(error)) => Err(Failure { cause: error.to_string(), is_lasting: error.is_permanent(), status: None }),
             Err(_) => Err(Failure::passing("the mail server did not answer in time")),
         }
     }

@@ -104,6 +104,10 @@ impl<'a> Letter<'a> {
         Letter { service, record, user, channel, rule_templates, delivery_id, variables: OnceLock::new() }
     }
 
+    pub fn notifier(&self) -> &str {
+        &self.channel.name
+    }
+
     pub fn id(&self) -> String {
         self.service.delivery_name(self.delivery_id)
     }

@@ -4,6 +4,7 @@ mod email;
 mod letter;
 mod local;
 mod webhook;
+mod webpush;
 
 pub use letter::{Letter, Parcel, Templates};
 
@@ -55,15 +56,17 @@ pub struct Failure {
     pub cause: String,
     /// Trying again would not help.
     pub is_lasting: bool,
+    /// What an HTTP server has answered.
+    pub status: Option<u16>,
 }
 
 impl Failure {
     pub fn passing(cause: impl ToString) -> Self {
-        Failure { cause: cause.to_string(), is_lasting: false }
+        Failure { cause: cause.to_string(), is_lasting: false, status: None }
     }
 
     pub fn lasting(cause: impl ToString) -> Self {
-        Failure { cause: cause.to_string(), is_lasting: true }
+        Failure { cause: cause.to_string(), is_lasting: true, status: None }
     }
 }
 
@@ -80,6 +83,11 @@ pub trait Notifier: Send + Sync {
     /// Refuses an address that a user gives, if it is clear already that nothing can go there.
     fn check_address(&self, _address: &str) -> Result<(), String> {
         Ok(())
+    }
+
+    /// What a browser needs to make an address for it.
+    fn public_key(&self, _service: &crate::Notifications) -> Option<String> {
+        None
     }
 
     /// How many deliveries it has under way at most.
@@ -161,6 +169,7 @@ impl Channel {
         }
         let notifier: Box<dyn Notifier> = match table.kind {
             Kind::Inbox => Box::new(local::Inbox),
+            Kind::WebPush => Box::new(webpush::WebPush::new(&reading)?),
             Kind::Email => Box::new(email::Email::new(&reading)?),
             Kind::Webhook | Kind::Slack => Box::new(webhook::Webhook::new(&reading)?),
             Kind::Ntfy | Kind::Publish => Box::new(local::Publisher::new(&reading)?),

@@ -1,6 +1,6 @@
 //! The routes of feeds.
 
-use super::keeper::{Entry, Feeds, Request};
+use super::keeper::{Entry, Feeds, Request, Verb};
 use super::sql::{self, Circle, REMOVAL, Row};
 use super::timeline::{self, PAGE};
 use crate::Relay;
@@ -49,14 +49,15 @@ async fn add_feed_event(
     Query(whose): Query<Whose>,
     body: JsonBody<Request>,
 ) -> Result<Response, Problem> {
-    let (user, key) = (owner(&relay, &caller, &whose, Action::Publish)?, caller.idempotency_key(&body.raw));
+    let action = if body.value.verb == Verb::Broadcast { Action::Manage } else { Action::Publish };
+    let (user, key) = (owner(&relay, &caller, &whose, action)?, caller.idempotency_key(&body.raw));
     let json = relay.context.store.write_once_with(key, body.raw.len(), |feeds: &mut Feeds, unit| {
         Box::pin(async move { feeds.act(unit, Some(&caller.principal), &user.name, body.value).await })
     });
     Ok((StatusCode::CREATED, [(header::CONTENT_TYPE, "application/json")], json.await?).into_response())
 }
 
-/// Remove a status, a private message or a broadcast from every timeline
+/// Remove an entry from every timeline
 #[utoipa::path(delete, path = "/api/v1/feed/events/{id}", tag = "feed", params(("id" = i64, Path)), responses((status = NO_CONTENT)))]
 async fn remove_feed_event(State(relay): Service, caller: Caller, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
     relay

@@ -87,7 +87,11 @@ impl Request {
                     format!("`text` and `data` have at most {MAX_TEXT_BYTES} bytes each"),
                 ));
             }
-            _ => return Ok(()),
+            _ => {
+                // Those who read it must be able to.
+                let data = self.data.as_deref().map(|data| serde_json::from_str::<serde_json::Value>(data.get()));
+                return data.transpose().map(drop).map_err(|error| Refusal::invalid(format!("bad `data`: {error}")));
+            }
         };
         Err(Refusal::invalid(cause))
     }
@@ -118,6 +122,9 @@ impl Feeds {
         request.check()?;
         let (from, to) = (self.user(name)?, request.to.as_deref().map(|name| self.user(name)).transpose()?);
         let to_id = to.as_ref().map_or(0, |user| user.id);
+        if request.verb == Verb::Block && to_id == from.id {
+            return Err(Refusal::invalid("nobody can block themselves").into());
+        }
         let kind = match request.verb {
             Verb::Follow => Some(Kind::Follow),
             Verb::Unfollow => Some(Kind::Unfollow),
@@ -139,6 +146,7 @@ impl Feeds {
             let id = unit.next_id();
             if request.verb == Verb::Block {
                 self.end_following(unit, (to_id, from.id), id).await?;
+                self.end_following(unit, (from.id, to_id), id).await?;
             }
             sql::set_blocked(&mut unit.db, from.id, to_id, request.verb == Verb::Block).await?;
             return Ok(json(id, unit.now())?);
@@ -199,14 +207,18 @@ impl Feeds {
         });
     }
 
-    /// Its author may remove an event, and so may who manages their feed. Those who have had it are told.
+    /// Its author may remove an entry, and its sole receiver, and who manages the feed of either.
+    /// Those who have had it are told.
     pub async fn remove(&mut self, unit: &mut Unit, who: &Principal, id: i64) -> Result<(), Error> {
         self.flush(unit).await?;
         let found = sql::removable(&mut unit.db, id).await?;
         let found = found.and_then(|(from, to)| Some((self.relay.context.auth.user_by_id(from)?, to)));
-        let may_remove = |(from, _): &(Arc<User>, _)| {
-            [Action::Publish, Action::Manage].into_iter().any(|action| who.may(action, &topic_of(&from.name)))
+        let acts_for = |user: &User| {
+            [Action::Publish, Action::Manage].into_iter().any(|action| who.may(action, &topic_of(&user.name)))
         };
+        let receiver = |to: &Option<i64>| self.relay.context.auth.user_by_id(to.filter(|&to| to != EVERYBODY)?);
+        let may_remove =
+            |(from, to): &(Arc<User>, _)| acts_for(from) || receiver(to).is_some_and(|user| acts_for(&user));
         let (from, to) = found
             .filter(may_remove)
             .ok_or_else(|| Refusal::not_found(format!("there is no entry {id} that you may remove")))?;

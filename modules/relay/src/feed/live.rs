@@ -60,6 +60,7 @@ async fn push_some(context: &Context, online: &Online, pushed: &mut i64, last: i
             }
         };
         match receiver {
+            Some(EVERYBODY) if online.has_wildcard => deliver(&context.auth.user_ids()).await,
             Some(EVERYBODY) => deliver(&online.users).await,
             Some(user) => deliver(&[user]).await,
             None => {

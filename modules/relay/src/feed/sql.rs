@@ -13,6 +13,7 @@ pub const EVERYBODY: i64 = 0;
 pub const REMOVAL: u8 = 5;
 /// As the end of a following.
 const LASTING: i64 = i64::MAX;
+const FOLLOWERS: &str = "SELECT follower FROM feed_follows WHERE followed = ? AND follower > ? AND since_id < ? AND until_id > ? ORDER BY follower LIMIT ?";
 
 pub async fn add_events(db: &mut Db, rows: Vec<[Value; 5]>) -> Result<()> {
     db.execute_batch("INSERT INTO feed_events (id, from_id, to_id, kind, json) VALUES {rows}", rows).await.map(drop)
@@ -22,9 +23,9 @@ pub async fn last_id(db: &mut Db) -> Result<i64> {
     Ok(db.fetch_number("SELECT max(id) FROM feed_events", []).await?.unwrap_or_default())
 }
 
-/// The author and receiver of a status, private message or broadcast.
+/// The author and receiver of an entry.
 pub async fn removable(db: &mut Db, id: i64) -> Result<Option<(i64, Option<i64>)>> {
-    db.fetch_optional("SELECT from_id, to_id FROM feed_events WHERE id = ? AND kind IN (2, 3, 4)", values![id]).await
+    db.fetch_optional("SELECT from_id, to_id FROM feed_events WHERE id = ? AND kind <> ?", values![id, REMOVAL]).await
 }
 
 pub async fn delete(db: &mut Db, id: i64) -> Result<()> {
@@ -89,16 +90,20 @@ pub async fn circle(db: &mut Db, circle: Circle, user_id: i64, after: i64, limit
     let followed = "SELECT followed FROM feed_follows WHERE follower = ? AND followed > ? AND until_id = ? ORDER BY followed LIMIT ?";
     let blocked = "SELECT blocked FROM feed_blocks WHERE user_id = ? AND blocked > ? ORDER BY blocked LIMIT ?";
     match circle {
-        Circle::Followers => followers_at(db, user_id, LASTING - 1, after, limit).await,
+        Circle::Followers => followers_since(db, user_id, i64::MAX, after, limit).await,
         Circle::Followed => ids(db, followed, values![user_id, after, LASTING, limit]).await,
         Circle::Blocked => ids(db, blocked, values![user_id, after, limit]).await,
     }
 }
 
+/// Those who have followed an author since before the event with this id, and still do.
+pub async fn followers_since(db: &mut Db, author: i64, id: i64, after: i64, limit: usize) -> Result<Vec<i64>> {
+    ids(db, FOLLOWERS, values![author, after, id, LASTING - 1, limit]).await
+}
+
 /// Those who followed an author when the event with this id happened.
 pub async fn followers_at(db: &mut Db, author: i64, id: i64, after: i64, limit: usize) -> Result<Vec<i64>> {
-    let sql = "SELECT follower FROM feed_follows WHERE followed = ? AND follower > ? AND since_id < ? AND until_id > ? ORDER BY follower LIMIT ?";
-    ids(db, sql, values![author, after, id, id, limit]).await
+    ids(db, FOLLOWERS, values![author, after, id, id, limit]).await
 }
 
 /// As [`followers_at`], among these users.

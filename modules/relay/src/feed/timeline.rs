@@ -1,6 +1,6 @@
 //! Timelines for readers on the bus, and followers as an audience.
 
-use super::sql::{self, Circle};
+use super::sql;
 use async_trait::async_trait;
 use messaging_core::auth::{self, Principal, User};
 use messaging_core::bus::{Ask, Feed, Owner, Timeline, TimelineReader};
@@ -50,12 +50,18 @@ pub struct Timelines(pub Arc<Context>);
 #[async_trait]
 impl Owner for Timelines {
     /// Only a status is for the followers. Any other event is for the one whose timeline it is about.
-    async fn audience(&self, db: &mut Db, topic: &str, after: i64, limit: usize) -> Result<Vec<i64>, StoreError> {
+    async fn audience(
+        &self,
+        db: &mut Db,
+        (topic, id): (&str, i64),
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<i64>, StoreError> {
         let (name, kind) =
             topic.strip_prefix("$events/feed/").and_then(|rest| rest.split_once('/')).unwrap_or_default();
         match self.0.auth.user_by_name(name) {
             Some(author) if matches!(kind, "status" | "broadcast") => {
-                sql::circle(db, Circle::Followers, author.id, after, limit).await
+                sql::followers_since(db, author.id, if id == 0 { i64::MAX } else { id }, after, limit).await
             }
             user => Ok(user.iter().map(|user| user.id).filter(|&id| id > after).collect()),
         }

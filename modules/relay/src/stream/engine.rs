@@ -43,7 +43,9 @@ impl Engine {
         let mut work = 0;
         while work < WORK_PER_TURN {
             work += 1;
-            if let Some(slot) = self.sequencer.pop() {
+            if self.graph.edges() >= limits.edges && self.would_add_edge() {
+                return Err(format!("the graph would have more than `relay.max_edges`, {}, edges", limits.edges));
+            } else if let Some(slot) = self.sequencer.pop() {
                 let Some(event) = slot.event else { continue };
                 self.counts.events += 1;
                 match event.audience() {
@@ -59,9 +61,6 @@ impl Engine {
                 }
                 if let Some(exists) = event.follows() {
                     self.graph.set(event.to, event.from, exists);
-                    if exists && self.graph.edges() > limits.edges {
-                        return Err(format!("the graph has more than `relay.max_edges`, {}, edges", limits.edges));
-                    }
                 }
             } else if self.sequencer.waiting() > limits.waiting_events {
                 let (limit, missing) = (limits.waiting_events, self.sequencer.next());
@@ -70,43 +69,54 @@ impl Engine {
                 ));
             } else if input.is_empty() {
                 return Ok(false);
-            } else {
-                self.take_line(input);
+            } else if !self.take_line(input) {
+                return Err("this is no HTTP listener".into());
             }
         }
         Ok(true)
     }
 
+    fn would_add_edge(&self) -> bool {
+        let follow = self.sequencer.peek().and_then(|slot| slot.event).filter(|event| event.follows() == Some(true));
+        follow.is_some_and(|event| {
+            !self.graph.followers(event.to).is_some_and(|followers| followers.contains(&event.from))
+        })
+    }
+
+    /// False if the source speaks HTTP.
     #[inline]
-    fn take_line(&mut self, input: &mut &[u8]) {
+    fn take_line(&mut self, input: &mut &[u8]) -> bool {
         match line::event_at_front(input).filter(|_| self.partial.is_empty()) {
             Some((sequence, event, length)) => {
                 self.push(sequence, Slot::new(event, input, length));
                 *input = &input[length..];
+                true
             }
             None => self.gather_line(input),
         }
     }
 
     #[cold]
-    fn gather_line(&mut self, input: &mut &[u8]) {
+    fn gather_line(&mut self, input: &mut &[u8]) -> bool {
         let end = memchr::memchr(b'\n', input).map(|index| index + 1);
         let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
         *input = rest;
         self.partial.extend(piece.iter().take(2 * MAX_LINE_BYTES - self.partial.len()));
         if end.is_none() {
-            return;
+            return true;
         }
         let whole = std::mem::take(&mut self.partial);
         let line = line::without_mark(&whole);
         match line::parse(line) {
             Parsed::Event(sequence, event) => self.push(sequence, Slot::new(event, line, line.len())),
             Parsed::Blank => (),
+            Parsed::Http => return false,
             Parsed::Malformed(sequence) => {
                 self.note_malformed(line, "a line of the relay's source is no event");
                 sequence.into_iter().for_each(|sequence| self.push(sequence, Slot::MALFORMED));
             }
         }
+        true
     }
 
     #[inline]

@@ -13,6 +13,8 @@ pub enum Parsed {
     /// With its sequence number, if it has one.
     Malformed(Option<u64>),
     Blank,
+    /// Any web page can make a browser send that, with events in its body.
+    Http,
 }
 
 /// The number at the front, and what follows it.
@@ -58,10 +60,11 @@ pub fn without_mark(line: &[u8]) -> &[u8] {
 pub fn parse(line: &[u8]) -> Parsed {
     match (event_at_front(line), number(line.trim_ascii_start())) {
         (Some((sequence, event, _)), _) => Parsed::Event(sequence, event),
-        (_, Some((sequence @ 1..=LAST_SEQUENCE, [b'|' | b' ' | b'\r' | b'\n', ..]))) => {
+        (_, Some((sequence @ 1..=LAST_SEQUENCE, rest))) if matches!(rest.trim_ascii_start(), [] | [b'|', ..]) => {
             Parsed::Malformed(Some(sequence))
         }
         _ if line.trim_ascii().is_empty() => Parsed::Blank,
+        _ if line.starts_with(b"POST /") || line.starts_with(b"Host: ") => Parsed::Http,
         _ => Parsed::Malformed(None),
     }
 }

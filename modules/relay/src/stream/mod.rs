@@ -104,7 +104,7 @@ impl Shared {
             .zip(report.missing_since)
             .filter(|(_, since)| messaging_core::clock::now() - since.0 >= 1000);
         let gap = gap.map(|(number, since)| {
-            format!("{} events wait for the event {number}, since {since}", report.waiting_events)
+            format!("the event {number} has been missing since {since}, with {} behind it", report.waiting_events)
         });
         let mut status = json!(report);
         status["warnings"] = gap.into_iter().chain(report.last_problem.filter(|_| report.source.is_none())).collect();

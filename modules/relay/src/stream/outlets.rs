@@ -108,14 +108,14 @@ impl Outlets {
         cut_off
     }
 
-    /// Whether the source is faster than most of those who read. Then it waits, or it would get them all cut off.
+    /// Whether the source is faster than all who read. Then waiting delays nobody, and going on would cut them all off.
     pub fn is_source_ahead(&self) -> bool {
-        let clients = self.by_user.values().flat_map(|outlet| &outlet.clients);
-        let votes = clients.map(|(_, client)| match client.pace() {
-            Pace::Behind => 1,
-            Pace::Abreast => -1,
-            Pace::Stuck => 0,
-        });
-        votes.sum::<i64>() > 0
+        let mut paces = self
+            .by_user
+            .values()
+            .flat_map(|outlet| &outlet.clients)
+            .map(|(_, client)| client.pace())
+            .filter(|pace| *pace != Pace::Stuck);
+        paces.next() == Some(Pace::Behind) && paces.all(|pace| pace == Pace::Behind)
     }
 }

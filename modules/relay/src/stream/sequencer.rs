@@ -72,6 +72,11 @@ impl Sequencer {
         true
     }
 
+    pub fn peek(&self) -> Option<&Slot> {
+        let (sequence, slot) = &self.ring[self.next as usize % RING];
+        Some(slot).filter(|_| *sequence == self.next).or_else(|| self.far.get(&self.next))
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<&Slot> {
         let place = &mut self.ring[self.next as usize % RING];
@@ -82,10 +87,16 @@ impl Sequencer {
         Some(&place.1)
     }
 
-    /// Moves on to the first event that waits, and returns how many numbers that passes over.
-    pub fn skip_gap(&mut self) -> u64 {
+    /// How many numbers are missing before the first event that waits.
+    pub fn gap(&self) -> u64 {
         let near = self.ring.iter().map(|(sequence, _)| *sequence).filter(|&sequence| sequence >= self.next);
-        let first = near.chain(self.far.keys().next().copied()).min().unwrap_or(self.next);
-        first - std::mem::replace(&mut self.next, first)
+        near.chain(self.far.keys().next().copied()).min().map_or(0, |first| first - self.next)
+    }
+
+    /// Returns how many numbers it passes over.
+    pub fn skip_gap(&mut self) -> u64 {
+        let count = self.gap();
+        self.next += count;
+        count
     }
 }

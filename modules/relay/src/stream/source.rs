@@ -182,7 +182,11 @@ impl Session<'_> {
         let log = self.gap.as_ref().filter(|gap| !gap.is_logged).map(|gap| gap.since + GAP_LOGGED_AFTER);
         // Looking again now and then finds a `skip_gap_after` that a reload has brought.
         let look_again = (self.gap.is_some() || self.needs_checkpoint()).then_some(CHECKPOINT_INTERVAL);
-        log.into_iter().chain(self.skip_time()).map(clock::until).chain(look_again).min()
+        log.into_iter()
+            .chain(self.skip_time().filter(|&time| time > clock::now()))
+            .map(clock::until)
+            .chain(look_again)
+            .min()
     }
 
     /// Returns whether it is time to skip it.
@@ -195,7 +199,9 @@ impl Session<'_> {
                 tracing::warn!(missing, waiting, "the relay is waiting for a missing event");
             }
         }
-        self.skip_time().is_some_and(|time| time <= now)
+        // A wider gap is more likely one stray number, and skipping it would turn all that follows into repeats.
+        let widest = self.relay.config.load().max_waiting_events.get().into();
+        self.skip_time().is_some_and(|time| time <= now) && self.engine.sequencer.gap() <= widest
     }
 
     fn report(&mut self) {

@@ -95,14 +95,19 @@ async fn a_blocked_follower_gets_nothing_more_and_cannot_come_back() {
     let (daemon, [ana, pest]) = start("", ["ana", "pest"]).await;
     act(&daemon, &pest, "follow", "ana", "").await.ok();
     act(&daemon, &ana, "status", "", "before").await.ok();
+    act(&daemon, &ana, "follow", "pest", "").await.ok();
     act(&daemon, &ana, "block", "pest", "").await.ok();
+    act(&daemon, &pest, "status", "", "rude").await.ok();
+    let follow = &listed(&daemon, &ana, "timeline?", "id").await[0];
+    daemon.call_as(&ana, "DELETE", &format!("feed/events/{follow}"), ()).await.ok();
+    assert!(listed(&daemon, &ana, "timeline?", "id").await.is_empty());
     act(&daemon, &ana, "status", "", "after").await.ok();
     act(&daemon, &pest, "follow", "ana", "").await.refused(403, "has blocked");
     act(&daemon, &pest, "private", "ana", "hi").await.refused(403, "has blocked");
     assert_eq!(listed(&daemon, &ana, "blocked?", "user").await, ["pest"]);
     act(&daemon, &ana, "unblock", "pest", "").await.ok();
     act(&daemon, &pest, "follow", "ana", "").await.ok();
-    assert_eq!(listed(&daemon, &pest, "timeline?", "text").await, ["before"]);
+    assert_eq!(listed(&daemon, &pest, "timeline?", "text").await, [json!("before"), Value::Null]);
     assert_eq!(listed(&daemon, &ana, "statuses?", "text").await, ["after", "before"]);
 }
 
@@ -137,14 +142,23 @@ async fn a_stored_mqtt_session_acts_and_misses_nothing_through_a_restart() {
 }
 
 #[tokio::test]
-async fn a_rule_reaches_an_authors_followers() {
-    let rule = "notify.rules.r = { on = '$events/feed/{author}/status', to = ['followers'], title = '{{ author }}: {{ payload.text }}', active = ['inbox'] }";
-    let (daemon, [ana, _, cy]) = start(rule, ["ana", "bo", "cy"]).await;
+async fn a_rule_reaches_those_who_followed_the_author_at_the_time() {
+    let rule = "notify.rules.r = { on = '$events/feed/{author}/status', to = ['followers'], title = '{{ author }}: {{ payload.text }}', active = ['inbox'], delay = '200ms' }";
+    let (daemon, [ana, bo, cy]) = start(rule, ["ana", "bo", "cy"]).await;
     act(&daemon, &cy, "follow", "ana", "").await.ok();
     act(&daemon, &ana, "status", "", "news").await.ok();
+    act(&daemon, &bo, "follow", "ana", "").await.ok();
     let inbox = async |user| daemon.get(&format!("notify/inbox?user={user}")).await["items"].clone();
     eventually("the notification", async || inbox("cy").await[0]["title"] == "ana: news").await;
     assert_eq!([inbox("ana").await, inbox("bo").await], [json!([]), json!([])]);
+}
+
+#[tokio::test]
+async fn a_manager_broadcasts_to_wildcard_readers_too() {
+    let (daemon, [ana]) = start("roles.crier.manage = ['$feed/+']", ["ana"]).await;
+    let mut reader = daemon.mqtt("r").token(&ana).subscribed("$feed/+", 1).await;
+    act(&daemon, &daemon.add_user("crier", "crier").await, "broadcast", "", "hear ye").await.ok();
+    assert!(text(&reader.receive().await).contains("hear ye"));
 }
 
 #[tokio::test]

@@ -129,9 +129,13 @@ async fn a_gap_is_reported_and_skipped_only_by_the_admins_choice() {
     daemon.call("POST", "relay/skip", ()).await.ok();
     one.expect("1|B\n4|B\n6|B\n").await;
     daemon.reload(&config("relay.skip_gap_after = '10ms'"));
-    source.send("8|B\n").await;
+    source.send("9 is no event\n99999999999|B\n8|B\n").await;
     one.expect("8|B\n").await;
-    assert_eq!(reports(&daemon, "skipped_events", json!(3)).await["malformed_lines"], 1);
+    assert_eq!(reports(&daemon, "skipped_events", json!(3)).await["malformed_lines"], 2);
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    source.send("9|B\n").await;
+    one.expect("9|B\n").await;
+    source.close().await;
     daemon.call("POST", "relay/skip", ()).await.refused(409, "no event is missing");
 }
 
@@ -141,6 +145,8 @@ async fn overflow_closes_the_source_with_the_cause() {
     let cause = source(&daemon, "2|B\n3|B\n4|B\n").rest().await;
     assert_eq!(cause, "ERR more than `relay.max_waiting_events`, 2, events wait for the event 1\n");
     assert!(source(&daemon, "1|F|1|2\n2|F|1|3\n").rest().await.contains("`relay.max_edges`"));
+    assert_eq!(source(&daemon, "POST / HTTP/1.1\r\n\r\n1|B\n").rest().await, "ERR this is no HTTP listener\n");
+    assert_eq!(daemon.get("relay").await["events"], 1);
 }
 
 #[tokio::test]

@@ -48,6 +48,9 @@ pub fn take_over(conf: &Conf, takeover: &mut Takeover) -> anyhow::Result<()> {
         bridge.insert("url".into(), format!("{}://{host}:{port}", if is_tls { "mqtts" } else { "mqtt" }).into());
         bridge.insert("topics".into(), topics.into());
         takeover.set(&["mqtt", "bridges", connection.carry()], bridge);
+        for topic in all("topic").filter(|it| it.is_carried.get() && it.value.split_whitespace().nth(2) == Some("2")) {
+            takeover.note(&topic.line, "this now crosses at QoS 1");
+        }
         if addresses.next().is_some() {
             takeover.note(&address.line, "only the first address was carried over");
         }

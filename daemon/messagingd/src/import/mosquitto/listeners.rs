@@ -24,6 +24,7 @@ pub struct Access {
     /// Where clients without a login get in, and their ACL.
     pub anonymous: Option<(Vec<String>, Option<PathBuf>)>,
     pub has_certificate_logins: bool,
+    pub has_password_logins: bool,
     pub client_ids: ClientIds,
 }
 
@@ -142,8 +143,17 @@ pub fn take_over(conf: &Conf, takeover: &mut Takeover) -> anyhow::Result<Access>
     }
     let reference = usable.iter().find(|(logins, _)| logins.password_file.is_some()).or(usable.first());
     let logins = reference.map(|(logins, _)| logins.clone());
-    let (mut access, mut first_tls) =
-        (Access { logins, anonymous: None, has_certificate_logins: false, client_ids: ClientIds::Chosen }, None);
+    let (mut access, mut first_tls) = (
+        Access {
+            logins,
+            anonymous: None,
+            has_certificate_logins: false,
+            has_password_logins: false,
+            client_ids: ClientIds::Chosen,
+        },
+        None,
+    );
+    takeover.needs_certificates = !usable.is_empty();
     for (logins, listener) in usable {
         let (tls, allows_anonymous) = (listener.tls()?, listener.allows_anonymous()?);
         let is_open = allows_anonymous && logins.acl_file.is_none();
@@ -157,6 +167,15 @@ pub fn take_over(conf: &Conf, takeover: &mut Takeover) -> anyhow::Result<Access>
             takeover.note(&listener.place, "this listener was left out: it has other TLS settings than the first");
             continue;
         }
+        let takes_certificates = tls.as_ref().is_some_and(|tls| tls.contains_key("client_ca"));
+        if takes_certificates {
+            takeover.note(
+                &listener.place,
+                "client certificates must now be X.509 version 3, and a revocation list version 2",
+            );
+        }
+        takeover.needs_certificates &= takes_certificates;
+        access.has_password_logins |= !names_users;
         let scheme = if tls.is_some() { "tls://" } else { "" };
         let address = |host: &String| {
             if host.contains(':') {
@@ -186,6 +205,9 @@ pub fn take_over(conf: &Conf, takeover: &mut Takeover) -> anyhow::Result<Access>
             access.client_ids = ClientIds::UserNames;
             takeover
                 .note(&listener.place, "clients keep their own ids, and %c in the ACL now stands for the user's name");
+        }
+        if allows_anonymous && logins.password_file.is_some() {
+            takeover.note(&listener.place, "an unknown user name now counts as no login, and is no longer refused");
         }
         // There, a client with a certificate always has a name, and one without a name has no id.
         if allows_anonymous && !names_users && !takes_names_as_ids {

@@ -25,7 +25,14 @@ pub fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<()> {
     }
     if let Some(logins) = access.logins {
         let acl = Acl::read(logins.acl_file.as_deref(), &access.client_ids, takeover)?;
-        let passwords = logins.password_file.as_deref().map(conf::lines).transpose()?.unwrap_or_default();
+        // Where only certificates name users, a password must not become a second way in.
+        let passwords = logins
+            .password_file
+            .as_deref()
+            .filter(|_| access.has_password_logins)
+            .map(conf::lines)
+            .transpose()?
+            .unwrap_or_default();
         take_users(&passwords, acl, access.has_certificate_logins, takeover);
     }
     bridges::take_over(&conf, takeover)?;
@@ -33,9 +40,7 @@ pub fn take_over(file: &Path, takeover: &mut Takeover) -> anyhow::Result<()> {
     for directive in conf.0.iter().filter(|directive| !directive.is_carried.get()) {
         takeover.note(&directive.line, format_args!("`{}` was not carried over", directive.name));
     }
-    // One ACL may have been read twice.
-    let mut seen = std::collections::BTreeSet::new();
-    takeover.notes.retain(|note| seen.insert(note.clone()));
+
     Ok(())
 }
 
@@ -77,12 +82,11 @@ fn take_users(passwords: &[Line], mut acl: Acl, has_certificate_logins: bool, ta
     }
     takeover.roles.insert(SHARED_ROLE.into(), acl.everybody);
     for (name, (place, hash)) in found {
-        let (mut roles, own_name) = (vec![SHARED_ROLE.to_owned()], format!("{SHARED_ROLE}-{name}"));
-        if let Some((_, role)) = acl.users.remove(&name) {
-            // The daemon refuses the user if this is no name for a role.
-            takeover.roles.extend(auth::check_name(&own_name, "role").ok().map(|()| (own_name.clone(), role)));
-            roles.push(own_name);
-        }
+        // They have it even if it is not configured, so that a later import needs to change the configuration alone.
+        let own_name = format!("{SHARED_ROLE}-{name}");
+        let own = acl.users.remove(&name).filter(|_| auth::check_name(&own_name, "role").is_ok());
+        takeover.roles.extend(own.map(|(_, role)| (own_name.clone(), role)));
+        let roles = vec![SHARED_ROLE.to_owned(), own_name];
         takeover.users.push(User { place, name, password_hash: hash.map(str::to_owned), roles, tokens: Vec::new() });
     }
 }
