@@ -233,3 +233,201 @@ def test_a_page_on_another_origin_can_neither_act_nor_open_a_websocket(start, en
         page.goto(mock.url)
         assert page.evaluate(attempts, daemon.url) == outcome
         assert daemon.call("GET", "retained?filter=a")["items"] == []
+
+
+def composer(page):
+    return page.get_by_label("Message", exact=True)
+
+
+def set_hidden(page, is_hidden):
+    script = """value => {
+        Object.defineProperty(document, "hidden", { value, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    page.evaluate(script, is_hidden)
+
+
+def hold(page, pattern):
+    """Holds back the next such request, and returns a function that waits for it."""
+    held = []
+    page.route(pattern, lambda route: held.append(route), times=1)
+    return lambda: eventually(lambda: page.wait_for_timeout(10) or held)[0]
+
+
+def test_a_dialog_shows_the_present_and_saves_only_what_was_changed_in_it(daemon, enter):
+    daemon.call("PUT", "users/Doe%2C%20J", {})
+    daemon.call("PUT", "users/bo", {})
+    daemon.call("PUT", "chat/rooms/r", {"members": ["Doe, J"]})
+    page = enter(daemon, "admin", "chat/r")
+    expect(composer(page)).to_be_focused()
+    daemon.call("PUT", "chat/rooms/r", {"title": "New"})
+    press(page, "Settings")
+    expect(page.get_by_label("Title")).to_have_value("New")
+    daemon.call("PUT", "chat/rooms/r", {"private": True, "title": "Newer"})
+    members = page.get_by_label("Members, one")
+    members.fill(f"{members.input_value()}\nbo")
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.get_by_role("heading", name="Newer")).to_be_visible()
+    room = daemon.call("GET", "chat/rooms/r")
+    assert (room["private"], room["members"]) == (True, ["Doe, J", "admin", "bo"])
+
+    go(page, "users")
+    row = page.get_by_role("row").filter(has=page.get_by_text("bo", exact=True))
+    expect(row).to_be_visible()
+    daemon.call("PUT", "users/bo", {"email": "one@example.org"})
+    press(row, "Edit")
+    expect(page.get_by_label("Email address")).to_have_value("one@example.org")
+    daemon.call("PUT", "users/bo", {"email": "two@example.org"})
+    page.get_by_label("Display name").fill("Bo")
+    page.get_by_label("member", exact=True).check()
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    user = daemon.call("GET", "users/bo")
+    assert (user["email"], user["display_name"], user["roles"]) == ("two@example.org", "Bo", ["member"])
+
+
+@pytest.mark.parametrize("removed", ["chat/rooms/r", "chat/rooms/r/members/ana"])
+def test_a_room_that_is_gone_says_so_and_is_left_alone(daemon, enter, removed):
+    daemon.call("PUT", "users/ana", {})
+    settings = {"private": True, "members": ["ana"]}
+    daemon.call("PUT", "chat/rooms/r", settings)
+    page = enter(daemon, "ana", "chat/r")
+    expect(page.locator(".present")).to_contain_text("ana")
+    daemon.call("DELETE", removed)
+    expect(page.get_by_role("alert")).to_contain_text("deleted")
+    expect(composer(page)).to_have_count(0)
+    requests = []
+    page.on("request", lambda it: "/rooms/r" in it.url and requests.append(it.url))
+    page.wait_for_timeout(4000)
+    assert requests == []
+    daemon.call("PUT", "chat/rooms/r", settings)
+    expect(composer(page)).to_be_visible()
+
+
+def test_a_tab_follows_a_sign_in_in_another_and_drops_its_drafts(daemon, enter):
+    daemon.cli("chat", "create", "r")
+    page = enter(daemon, "ana", "chat/r")
+    composer(page).fill("Private")
+    with page.expect_popup() as popup:
+        page.evaluate("url => { open(url) }", link := daemon.cli("console").strip())
+    expect(popup.value.get_by_role("heading", name="Overview")).to_be_visible()
+    # Sooner than the tab would ask by itself.
+    expect(page.locator("nav footer")).to_contain_text("admin", timeout=10000)
+    expect(composer(page)).to_have_value("")
+    page.goto(link)
+    expect(page.get_by_role("status")).to_contain_text("has been used")
+
+
+def test_typed_text_is_not_lost(daemon, enter):
+    for room in "ab":
+        daemon.cli("chat", "create", room)
+    daemon.cli("pub", "door", "open", "--retain")
+    page = enter(daemon, "admin", "chat/a")
+    request = hold(page, "**/rooms/a/messages")
+    say(page, "Failed")
+    composer(page).fill("Draft")
+    go(page, "chat/b")
+    expect(composer(page)).to_have_value("")
+    request().abort()
+    expect(page.get_by_role("status")).to_contain_text("Not sent to a")
+    go(page, "chat/a")
+    expect(composer(page)).to_have_value("Draft\nFailed")
+
+    go(page, "mailbox")
+    request = hold(page, "**/mailboxes/admin/messages")
+    page.get_by_label("To", exact=True).fill("admin")
+    page.get_by_label("Text").fill("First")
+    press(page, "Send")
+    page.get_by_label("Text").fill("Second")
+    request().continue_()
+    expect(page.get_by_label("To", exact=True)).to_have_value("")
+    expect(page.get_by_label("Text")).to_have_value("Second")
+
+    go(page, "topics")
+    page.get_by_label("Topic", exact=True).fill("typed")
+    page.get_by_role("treeitem").click()
+    expect(page.locator(".payload")).to_have_text("open")
+    expect(page.get_by_label("Topic", exact=True)).to_have_value("typed")
+
+
+def test_a_chat_stays_at_its_end_when_a_keyboard_opens(daemon, enter):
+    daemon.cli("chat", "create", "r")
+    for number in range(40):
+        daemon.call("POST", "chat/rooms/r/messages", {"text": f"m{number}"})
+    page = enter(daemon, "ana", "chat/r")
+    for height in [800, 400, 800, 400]:
+        page.set_viewport_size({"width": 390, "height": height})
+        # Sooner than a redraw would put it right.
+        expect(page.get_by_text("m39")).to_be_in_viewport(timeout=2000 if height == 400 else None)
+    composer(page).fill("Last")
+    press(page, "Send")
+    expect(page.get_by_role("log").get_by_text("Last")).to_be_in_viewport()
+    expect(composer(page)).to_be_focused()
+    page.set_viewport_size({"width": 390, "height": 800})
+    go(page, "account")
+    expect(page.get_by_label("Display name")).to_be_visible()
+
+
+def test_the_tree_shows_payloads_as_they_are_and_drops_cleared_topics(daemon, enter):
+    payload = '{"b": 1.0, "2": 12345678901234567890, "b": 1e400}'
+    for topic in "abc":
+        daemon.cli("pub", topic, payload, "--retain")
+    page = enter(daemon, "admin", "topics")
+    page.get_by_role("treeitem").first.click()
+    assert page.locator(".payload").text_content() == payload
+    expect(page.get_by_label("Topic", exact=True)).to_have_value("a")
+    press(page, "Clear")
+    expect(page.get_by_role("treeitem").locator("bdi")).to_have_text(["b", "c"])
+    set_hidden(page, True)
+    daemon.call("DELETE", "retained?filter=b")
+    set_hidden(page, False)
+    expect(page.get_by_role("treeitem").locator("bdi")).to_have_text(["c"])
+    expect(page.get_by_text("1 topic,")).to_be_visible()
+
+
+def test_all_notifications_are_marked_as_read_from_a_later_page(start, enter):
+    daemon = start(RULE)
+    for number in range(55):
+        daemon.call("POST", "publish/door", {"title": number})
+    eventually(lambda: daemon.call("GET", "notify/inbox")["unread"] == 55)
+    page = enter(daemon, "admin", "inbox")
+    press(page, "Next")
+    expect(page.locator(".entry")).to_have_count(5)
+    press(page, "Mark all as read")
+    expect(page.get_by_role("navigation").locator(".badge")).to_have_count(0)
+    assert daemon.call("GET", "notify/inbox")["unread"] == 0
+
+
+def test_a_page_opened_in_an_outage_recovers(daemon, enter):
+    page = enter(daemon, "admin", "account")
+    page.route("**/api/v1/users?*", lambda route: route.abort(), times=1)
+    go(page, "users")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(page.get_by_role("button", name="Edit")).to_be_visible()
+
+
+def test_only_what_can_work_is_offered(start, enter, visit):
+    role = "roles.reader = { subscribe = ['$chat/+'], publish = ['$chat/other'] }"
+    daemon = start(f"mqtt.enabled = false\npublic_url = 'https://m.example.org'\n{role}")
+    daemon.cli("chat", "create", "r")
+    daemon.cli("queue", "create", "q")
+    daemon.call("PUT", "users/bo", {"roles": ["reader"]})
+    admin, bo = (
+        visit(f"{daemon.url}/#link={daemon.call('POST', 'session/links', {'user': user})['link']}")
+        for user in ["admin", "bo"]
+    )
+    expect(bo.get_by_role("navigation")).to_be_visible()
+    go(bo, "chat/r")
+    expect(bo.get_by_text("may only read")).to_be_visible()
+    admin.get_by_role("link", name="Users").click()
+    expect(admin.get_by_role("link", name="Clients")).to_have_count(0)
+    admin.get_by_role("button", name="Edit").first.click()
+    press(admin, "Make a sign-in link")
+    expect(admin.locator(".secret")).to_contain_text("https://m.example.org/#link=")
+    go(admin, "queues")
+    press(admin, "New queue")
+    for name, problem in [("q", "There is a queue of this name"), ("..", "must not be . or ..")]:
+        admin.get_by_label("Name").fill(name)
+        press(admin, "Create")
+        expect(admin.get_by_role("alert")).to_contain_text(problem)

@@ -13,8 +13,13 @@ type User = {
   display_name: string | null;
   has_password: boolean;
 };
-type Me = User & { isAdmin: boolean; may: Record<string, Rights> };
-type PageProps = { me: Me; name: string };
+type Me = User & { isAdmin: boolean; hasMqtt: boolean; may: Record<string, Rights> };
+type PageProps = { me: Me; name: string; drafts: Map<string, import("./public/lib/draft.js").Draft> };
+type Submission = {
+  data: FormData;
+  /** Keeps the values whose inputs the user has changed, so that the rest cannot undo what somebody else did. */
+  onlyChanged: (values: Record<string, unknown>) => Record<string, unknown>;
+};
 type Token = {
   id: number;
   user: string;
@@ -26,6 +31,7 @@ type Token = {
 type Role = { name: string } & Record<string, string[]>;
 
 type Room = {
+  id: number;
   name: string;
   title: string;
   description: string;

@@ -1,8 +1,8 @@
 // The frame around the pages: signing in, the menu and the address.
 
-import { call, follow, get } from "./lib/api.js";
-import { throttled, useAsync } from "./lib/data.js";
-import { removeThisDevice } from "./lib/push.js";
+import { follow, get } from "./lib/api.js";
+import { throttled } from "./lib/data.js";
+import { signOut, useMe } from "./lib/session.js";
 import { Action, Empty, Problem, Toast, badge, html, useEvent } from "./lib/ui.js";
 import { Account } from "./pages/account.js";
 import { Chat } from "./pages/chat.js";
@@ -70,7 +70,7 @@ const MENU = {
       path: "clients",
       title: "Clients",
       view: Clients,
-      shows: administers(),
+      shows: (me) => me.isAdmin && me.hasMqtt,
       icon: "M7 2v4M13 2v4M5 6h10v3a5 5 0 0 1-10 0zM10 14v4",
     },
     { path: "queues", title: "Queues", view: Queues, shows: reads("queues"), icon: "M3 5h14M3 10h14M3 15h8" },
@@ -87,25 +87,6 @@ const MENU = {
   ],
 };
 const THEMES = ["auto", "light", "dark"];
-
-/** @returns {Promise<Me | null>} */
-async function whoAmI() {
-  /** @type {User | null} */
-  const user = await get("me").catch((error) => (error.status === 401 ? null : Promise.reject(error)));
-  if (!user) return null;
-  const areas = Object.entries({
-    topics: "#",
-    chat: "$chat/+",
-    queues: "$queue/+",
-    mail: "$mailbox/+",
-    mailbox: `$mailbox/${user.name}`,
-    inbox: `$inbox/${user.name}`,
-    feed: `$feed/${user.name}`,
-  });
-  const rights = await get(`me/rights?${new URLSearchParams(areas.map(([, filter]) => ["filter", filter]))}`);
-  const may = Object.fromEntries(areas.map(([area], index) => [area, rights.items[index]]));
-  return { ...user, isAdmin: user.roles.includes("admin"), may };
-}
 
 /** @param {Me} me */
 function useUnread(me) {
@@ -132,17 +113,11 @@ function ThemeSwitch() {
   return html`<button class="quiet" onClick=${() => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length])}>Theme: ${theme}</button>`;
 }
 
-async function signOut() {
-  // Or the next user of this browser would see this one's notifications.
-  await removeThisDevice().catch(() => {});
-  await call("DELETE", "session");
-  location.hash = "";
-  dispatchEvent(new Event("signedout"));
-}
-
 /** @param {{ me: Me, hash: string }} props */
 function Frame({ me, hash }) {
   const [isMenuOpen, setMenuOpen] = useState(false);
+  // Kept here, they end with the frame when the user changes.
+  const [drafts] = useState(() => new Map());
   const [unread, main] = [useUnread(me), useRef(/** @type {HTMLElement | null} */ (null))];
   const groups = Object.entries(MENU).map(([title, entries]) => ({
     title,
@@ -170,24 +145,22 @@ function Frame({ me, hash }) {
       <footer><p><bdi>${me.display_name ?? me.name}</bdi></p><${ThemeSwitch} /><${Action} kind="quiet" run=${signOut}>Sign out<//></footer>
     </nav>
     <main ref=${main} tabindex="-1" class=${current?.path}>
-      ${current ? html`<${current.view} me=${me} name=${new URLSearchParams(`n=${name}`).get("n")} />` : html`<${Empty}>There is no such page for your roles.<//>`}
+      ${current ? html`<${current.view} me=${me} drafts=${drafts} name=${new URLSearchParams(`n=${name}`).get("n")} />` : html`<${Empty}>There is no such page for your roles.<//>`}
     </main>
   </div>`;
 }
 
 function Console() {
   const [hash, setHash] = useState(location.hash);
-  const { value: me, error, reload } = useAsync("me", whoAmI, 30);
+  const { value: me, error, reload } = useMe();
   useEvent("hashchange", () => setHash(location.hash));
-  useEvent("signedout", reload);
-  useEvent("account", reload);
   const link = hash.match(/^#link=(.*)/)?.[1];
   const page =
-    link || me === null
-      ? html`<${SignIn} link=${link} done=${reload} />`
-      : me
-        ? html`<${Frame} key=${me.id} me=${me} hash=${hash} />`
-        : html`<${Problem} error=${error} />`;
+    me === undefined
+      ? html`<${Problem} error=${error} />`
+      : link || !me
+        ? html`<${SignIn} link=${link} isSignedIn=${Boolean(me)} done=${reload} />`
+        : html`<${Frame} key=${me.id} me=${me} hash=${hash} />`;
   return html`${page}<${Toast} />`;
 }
 

@@ -8,12 +8,19 @@ const LONGEST_PAUSE_MS = 8000;
 const SILENCE_MS = 40000;
 
 export class ApiError extends Error {
-  /** @param {string} detail @param {number} status 0 if no answer came. */
-  constructor(detail, status) {
+  /**
+   * @param {string} detail @param {number} status 0 if no answer came.
+   * @param {boolean} [isFinal] The daemon itself has refused, so that trying again is of no use.
+   */
+  constructor(detail, status, isFinal = false) {
     super(detail.charAt(0).toUpperCase() + detail.slice(1));
     this.status = status;
+    this.isFinal = isFinal;
   }
 }
+
+/** @param {unknown} error */
+export const isFinal = (error) => error instanceof ApiError && error.isFinal;
 
 /**
  * A route whose values are escaped.
@@ -31,6 +38,8 @@ export function withQuery(path, query) {
 
 /** @param {string} path @param {RequestInit} options */
 async function send(path, options) {
+  // A browser resolves these, even when escaped, and would ask for another route.
+  if (/\/\.\.?(\/|$)/.test(path.split("?")[0])) throw new ApiError("a name must not be . or ..", 400, true);
   const headers = { ...HEADERS, ...options.headers };
   const response = await fetch(`api/v1/${path}`, { ...options, headers, cache: "no-store" }).catch(() => {
     throw new ApiError("the daemon cannot be reached", 0);
@@ -38,7 +47,8 @@ async function send(path, options) {
   if (response.ok) return response;
   if (response.status === 401 && path !== "session" && path !== "me") dispatchEvent(new Event("signedout"));
   const problem = await response.json().catch(() => ({}));
-  throw new ApiError(problem.detail ?? `the server answered ${response.status}`, response.status);
+  const isRefusal = Boolean(problem.code) && response.status < 500 && ![401, 408, 429].includes(response.status);
+  throw new ApiError(problem.detail ?? `the server answered ${response.status}`, response.status, isRefusal);
 }
 
 /**
@@ -54,6 +64,21 @@ export async function call(method, path, body, headers) {
 
 /** @param {string} path */
 export const get = (path) => call("GET", path);
+
+/**
+ * A PUT that must not change what is there already.
+ * @param {string} what @param {string} path @param {object} body
+ */
+export async function create(what, path, body) {
+  const existing = await get(path).catch((error) => (isFinal(error) ? null : Promise.reject(error)));
+  if (existing) throw new Error(`There is a ${what} of this name.`);
+  await call("PUT", path, body);
+}
+
+/** What the user may do under each filter. @param {...string} filters @returns {Promise<Rights[]>} */
+export async function rightsUnder(...filters) {
+  return (await get(`me/rights?${new URLSearchParams(filters.map((filter) => ["filter", filter]))}`)).items;
+}
 
 /**
  * @template T
@@ -104,7 +129,7 @@ export function follow(path, reader) {
         .find((line) => line.startsWith(name))
         ?.slice(name.length);
     if (field("event: ") === "error") return [];
-    [lastId, pause] = [field("id: ") ?? lastId, FIRST_PAUSE_MS];
+    lastId = field("id: ") ?? lastId;
     const data = field("data: ");
     return data ? [JSON.parse(data)] : [];
   }
@@ -114,11 +139,14 @@ export function follow(path, reader) {
     connection.abort();
     const own = (connection = new AbortController());
     if (isStopped || document.hidden) return;
+    const start = performance.now();
     const error = await read(own).catch((/** @type {unknown} */ error) => error);
     if (own !== connection) return;
-    reader.onError?.(error instanceof ApiError ? error : new ApiError("the connection was lost", 0));
+    // One that ends at once counts as a failure, whatever it has brought.
+    if (performance.now() - start > LONGEST_PAUSE_MS) pause = FIRST_PAUSE_MS;
     timer = setTimeout(connect, pause);
     pause = Math.min(pause * 2, LONGEST_PAUSE_MS);
+    reader.onError?.(error instanceof ApiError ? error : new ApiError("the connection was lost", 0));
   }
 
   document.addEventListener("visibilitychange", connect);

@@ -1,11 +1,13 @@
 // A window on one room's messages, kept up to date by its stream.
 
-import { follow, get, withQuery } from "./api.js";
+import { follow, get, isFinal, rightsUnder, route, withQuery } from "./api.js";
 
 const PAGE = 50;
 /** However long the history, the page holds this many. */
 const WINDOW = 250;
 const TYPING_MS = 4000;
+/** The stream does not tell of changed settings or rights. */
+const REFRESH_MS = 3000;
 
 export class Conversation {
   /** @type {Room | undefined} */ room;
@@ -13,6 +15,9 @@ export class Conversation {
   /** Oldest first. @type {ChatEvent[]} */ messages = [];
   /** @type {Map<string, string>} */ present = new Map();
   /** @type {Map<string, number>} */ typing = new Map();
+  mayPublish = false;
+  /** The room is deleted, or closed to this user. Nothing is asked until it is opened again. */
+  isGone = false;
   hasOlder = false;
   hasNewer = false;
   /** The reader is at the end, and so moves along with it. */
@@ -20,12 +25,15 @@ export class Conversation {
   /** What the stream brings while a page is on its way, which may predate it. @type {ChatEvent[] | null} */
   #meanwhile = null;
   #stop = () => {};
-  #isClosed = false;
+  /** Counts openings and closings, so that a late answer to an earlier one is ignored. */
+  #turn = 0;
+  #timer = 0;
   #session = Math.random().toString(36).slice(2);
 
-  /** @param {string} path @param {() => void} changed */
-  constructor(path, changed) {
-    this.path = path;
+  /** @param {string} name @param {() => void} changed */
+  constructor(name, changed) {
+    this.name = name;
+    this.path = route`chat/rooms/${name}`;
     this.changed = changed;
   }
 
@@ -35,18 +43,14 @@ export class Conversation {
   }
 
   async open() {
+    const turn = ++this.#turn;
     try {
-      const room = await get(this.path);
+      const { room, mayPublish } = await this.#loadRoom();
       const page = await get(withQuery(`${this.path}/messages`, { limit: PAGE }));
+      if (turn !== this.#turn) return;
       this.#stop();
-      if (this.#isClosed) return;
-      [this.room, this.messages, this.hasOlder, this.hasNewer, this.isFollowing] = [
-        room,
-        page.items,
-        Boolean(page.next),
-        false,
-        true,
-      ];
+      [this.room, this.mayPublish, this.isGone] = [room, mayPublish, false];
+      [this.messages, this.hasOlder, this.hasNewer, this.isFollowing] = [page.items, Boolean(page.next), false, true];
       this.#stop = follow(this.sessionRoute("stream"), {
         after: room.cursor,
         onOpen: () => this.#loadPresence(),
@@ -58,20 +62,60 @@ export class Conversation {
         },
       });
       this.#fail(undefined);
+      this.#later(() => this.refresh());
     } catch (error) {
+      if (turn !== this.#turn) return;
+      if (!isFinal(error)) this.#later(() => this.open());
       this.#fail(/** @type {Error} */ (error));
-      setTimeout(() => this.#isClosed || this.open(), 3000);
     }
   }
 
   close() {
-    this.#isClosed = true;
+    this.#turn++;
+    clearTimeout(this.#timer);
     this.#stop();
+  }
+
+  /** Loads the room's settings again, now and from time to time. */
+  async refresh() {
+    const turn = this.#turn;
+    try {
+      const fresh = document.hidden ? {} : await this.#loadRoom();
+      if (turn === this.#turn) Object.assign(this, fresh).changed();
+    } catch (error) {
+      // The stream reports an outage.
+      if (turn === this.#turn && isFinal(error)) this.#fail(/** @type {Error} */ (error));
+    }
+    if (turn === this.#turn) this.#later(() => this.refresh());
+  }
+
+  /** @returns {Promise<{ room: Room, mayPublish: boolean }>} */
+  async #loadRoom() {
+    const room = await get(this.path);
+    const [rights] = await rightsUnder(`$chat/${this.name}`);
+    return { room, mayPublish: rights.publish };
+  }
+
+  /** @param {() => void} action */
+  #later(action) {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(action, REFRESH_MS);
   }
 
   /** @param {Error | undefined} error */
   #fail(error) {
+    if (this.isGone) return;
+    if (isFinal(error))
+      return this.#end(this.room ? new Error("This room is deleted, or no longer open to you.") : error);
     this.error = error;
+    this.changed();
+  }
+
+  /** @param {Error | undefined} cause */
+  #end(cause) {
+    this.close();
+    [this.isGone, this.error, this.room, this.isFollowing] = [true, cause, undefined, true];
+    [this.messages, this.hasOlder, this.hasNewer] = [[], false, false];
     this.changed();
   }
 
@@ -120,6 +164,7 @@ export class Conversation {
 
   /** Applying an event twice changes nothing. @param {ChatEvent} event */
   #apply(event) {
+    if (this.isGone) return;
     const user = event.user ?? "";
     const keep = (/** @type {(message: ChatEvent) => boolean} */ test) => (this.messages = this.messages.filter(test));
     switch (event.type) {
@@ -142,8 +187,9 @@ export class Conversation {
       case "typing":
         setTimeout(this.changed, TYPING_MS);
         return this.typing.set(user, Date.now() + TYPING_MS);
-      case "clear":
       case "deleted":
+        return this.#end(new Error("This room has been deleted."));
+      case "clear":
       case "gap":
         [this.messages, this.hasOlder, this.hasNewer] = [[], false, false];
         return this.open();

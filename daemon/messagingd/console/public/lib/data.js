@@ -1,7 +1,9 @@
 // Hooks that load from the API.
 
 import { useEffect, useReducer, useRef, useState } from "../vendor/hooks.js";
-import { get, withQuery } from "./api.js";
+import { get, isFinal, withQuery } from "./api.js";
+
+const RETRY_SECONDS = 3;
 
 /**
  * @template T
@@ -9,7 +11,8 @@ import { get, withQuery } from "./api.js";
  */
 
 /**
- * Loads when `key` changes, and every so many seconds while the page is visible. An error keeps the last value.
+ * Loads when `key` changes, and every so many seconds while the page is visible. An error keeps the last value,
+ * and is tried again unless it is final.
  * @template T
  * @param {string} key @param {() => Promise<T>} load @param {number} [every]
  * @returns {Loaded<T>}
@@ -41,6 +44,11 @@ export function useAsync(key, load, every) {
       clearTimeout(timer);
     };
   }, [key, every]);
+  useEffect(() => {
+    if (!state.error || isFinal(state.error) || (every && every <= RETRY_SECONDS)) return;
+    const timer = setTimeout(reload, RETRY_SECONDS * 1000);
+    return () => clearTimeout(timer);
+  }, [state]);
   return { ...(state.key === key ? state : {}), reload };
 }
 

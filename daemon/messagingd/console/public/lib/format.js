@@ -15,6 +15,9 @@ const LINK = /(https?:\/\/[^\s<>"]*[^\s<>".,;:!?')\]])/i;
 /** @param {number | null | undefined} value */
 export const count = (value) => (value == null ? "–" : WHOLE.format(value));
 
+/** @param {number} value @param {string} noun */
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
 /** @param {number | null | undefined} value */
 export const short = (value) => (value == null ? "–" : SHORT.format(value));
 
@@ -60,9 +63,12 @@ export function bodyOf({ body, body_base64 }) {
 /** @param {string} text @param {number} most */
 export const cut = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
-/** The names in a text, between commas. @param {string} text */
+/** Each stands apart, so that a mark of direction in one cannot turn the others around. @param {string[]} people */
+export const nameList = (people) => people.map((name, index) => html`${index > 0 && ", "}<bdi>${name}</bdi>`);
+
+/** The names in a text, one on each line, since a name may have a comma. @param {string} text */
 export const names = (text) =>
   text
-    .split(",")
+    .split("\n")
     .map((name) => name.trim())
     .filter(Boolean);

@@ -14,6 +14,10 @@ export class Branch {
   messages = 0;
   /** @type {string | undefined} */ payload;
   isRetained = false;
+  /** It has come as a retained value before, which a live message does not tell. */
+  wasRetained = false;
+  /** Its value came before the stream was interrupted, and so may not be the last. */
+  isStale = false;
   time = 0;
   depth = -1;
   topic = "";
@@ -24,6 +28,11 @@ export class Branch {
     this.parent = parent;
     this.depth = parent ? parent.depth + 1 : -1;
     this.topic = parent?.parent ? `${parent.topic}/${name}` : name;
+  }
+
+  /** Counts a topic that comes or goes. @param {1 | -1} change */
+  countTopic(change) {
+    for (let above = /** @type {Branch | undefined} */ (this); above; above = above.parent) above.topics += change;
   }
 
   sorted() {
@@ -56,19 +65,45 @@ export class Tree {
       }
       branch = child;
     }
-    for (
-      let above = /** @type {Branch | undefined} */ (branch);
-      above && branch.payload === undefined;
-      above = above.parent
-    )
-      above.topics++;
+    this.messages++;
+    // This is how a retained value is cleared.
+    if (payload === "" && branch.payload) return this.#forget(branch);
+    if (branch.payload === undefined) {
+      branch.countTopic(1);
+      this.#shown = undefined;
+    }
     const [text, most] = [payload ?? `Base64: ${payload_base64}`, this.characters < MAX_CHARACTERS ? MAX_PAYLOAD : 100];
     // A slice would keep the whole payload in memory.
     const kept = text.length > most ? structuredClone(`${text.slice(0, most)}…`) : text;
     this.characters += kept.length - (branch.payload?.length ?? 0);
     [branch.payload, branch.isRetained, branch.time] = [kept, Boolean(retained), Date.now()];
+    [branch.wasRetained, branch.isStale] = [branch.wasRetained || branch.isRetained, false];
     branch.messages++;
-    this.messages++;
+  }
+
+  /** For a new connection, which sends the retained values again. */
+  markStale() {
+    this.#eachTopic((branch) => (branch.isStale = true));
+  }
+
+  /** Drops the retained values that the new connection did not send, and so were cleared meanwhile. */
+  sweep() {
+    this.#eachTopic((branch) => branch.isStale && branch.wasRetained && this.#forget(branch));
+  }
+
+  /** @param {(branch: Branch) => unknown} visit */
+  #eachTopic(visit) {
+    for (let stack = [this.root], branch; (branch = stack.pop());) {
+      if (branch.payload !== undefined) visit(branch);
+      branch.listed.forEach((child) => stack.push(child));
+    }
+  }
+
+  /** The branch itself stays, unlisted, so that it is unfolded as before if its topic returns. @param {Branch} branch */
+  #forget(branch) {
+    this.characters -= branch.payload?.length ?? 0;
+    branch.countTopic(-1);
+    [branch.payload, branch.wasRetained, branch.messages, this.#shown] = [undefined, false, 0, undefined];
   }
 
   /** @param {Branch} branch @param {boolean} isOpen */
@@ -81,6 +116,7 @@ export class Tree {
     if (this.#shown?.search === search) return this.#shown.rows;
     const [rows, wanted, stack] = [/** @type {Branch[]} */ ([]), search.toLowerCase(), this.root.sorted().toReversed()];
     for (let branch; (branch = stack.pop());) {
+      if (!branch.topics) continue;
       if (!search || (branch.payload !== undefined && branch.topic.toLowerCase().includes(wanted))) rows.push(branch);
       if (search || branch.isOpen)
         branch

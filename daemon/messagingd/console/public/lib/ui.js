@@ -3,6 +3,7 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import htm from "../vendor/htm.js";
 import { h } from "../vendor/preact.js";
+import { useGet } from "./data.js";
 
 /** @type {(parts: TemplateStringsArray, ...values: unknown[]) => Child} */
 export const html = htm.bind(h);
@@ -46,47 +47,6 @@ export function Action({ run, ask, kind, label, children }) {
     setBusy(false);
   }
   return html`<button type="button" class=${kind} aria-label=${label} aria-busy=${isBusy} onClick=${click}>${children}</button>`;
-}
-
-/**
- * What was typed stays if `run` fails, and the cause is shown.
- * @param {{ run: (fields: Record<string, string>, data: FormData) => unknown, submit: string, keep?: boolean, kind?: string, children: Child }} props
- */
-export function Form({ run, submit, keep, kind, children }) {
-  const [state, setState] = useState(/** @type {"busy" | Error | null} */ (null));
-  /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
-  async function send(event) {
-    event.preventDefault();
-    if (state === "busy") return;
-    const [form, data] = [event.currentTarget, new FormData(event.currentTarget)];
-    setState("busy");
-    try {
-      await run(/** @type {Record<string, string>} */ (Object.fromEntries(data)), data);
-      if (!keep) form.reset();
-      setState(null);
-    } catch (error) {
-      setState(/** @type {Error} */ (error));
-    }
-  }
-  return html`<form class=${kind} onSubmit=${send}>
-    ${children}
-    <button class="primary" aria-busy=${state === "busy"}>${submit}</button>
-    <${Problem} error=${state instanceof Error && state} />
-  </form>`;
-}
-
-/** @param {{ label: string, value?: string | null, rows?: number }} props The others are the input's attributes. */
-export function Field({ label, value, ...attributes }) {
-  const tag = attributes.rows ? "textarea" : "input";
-  return html`<label class="field">
-    <span>${label}</span>
-    <${tag} autocomplete="off" autocapitalize="off" defaultValue=${value ?? ""} ...${attributes} />
-  </label>`;
-}
-
-/** @param {{ label: Child }} props The others are the input's attributes. */
-export function Check({ label, ...attributes }) {
-  return html`<label class="check"><input type="checkbox" ...${attributes} />${label}</label>`;
 }
 
 /** @param {{ error?: Error | false }} props */
@@ -152,13 +112,27 @@ export function Table({ list, empty, columns, identify }) {
   </table>`}<//>`;
 }
 
+const focusDialog = () => /** @type {HTMLElement | null} */ (document.querySelector("dialog[open] input"))?.focus();
+
+/**
+ * Loads what a dialog edits as it opens, since the page's own copy may be old.
+ * @template T
+ * @param {{ path: string, children: (value: T) => Child }} props
+ */
+export function Fresh({ path, children }) {
+  /** @type {import("./data.js").Loaded<T>} */
+  const { value, error } = useGet(path);
+  useLayoutEffect(focusDialog, [value]);
+  return value ? children(value) : error ? html`<${Problem} error=${error} />` : html`<p class="hint">Loading…</p>`;
+}
+
 /** @param {{ title: string, close: () => void, children: Child }} props */
 export function Dialog({ title, close, children }) {
   const element = useRef(/** @type {HTMLDialogElement | null} */ (null));
   useLayoutEffect(() => {
     const dialog = element.current;
     dialog?.showModal();
-    dialog?.querySelector("input")?.focus();
+    focusDialog();
     // Closing it gives the focus back to what opened it.
     return () => dialog?.close();
   }, []);

@@ -1,5 +1,6 @@
 import { call, route } from "../lib/api.js";
-import { Card, Field, Form, Heading, html, tag, tell } from "../lib/ui.js";
+import { Field, Form } from "../lib/form.js";
+import { Card, Heading, html, tag, tell } from "../lib/ui.js";
 import { Tokens } from "./tokens.js";
 
 /** @param {PageProps} props */
@@ -10,8 +11,9 @@ export function Account({ me }) {
     dispatchEvent(new Event("account"));
     tell(outcome);
   }
-  const saveProfile = (/** @type {Record<string, string>} */ it) =>
-    change({ display_name: it.display_name || null, email: it.email || null }, "Saved.");
+  /** @type {(fields: Record<string, string>, submission: Submission) => unknown} */
+  const saveProfile = (it, { onlyChanged }) =>
+    change(onlyChanged({ display_name: it.display_name || null, email: it.email || null }), "Saved.");
   /** @param {Record<string, string>} fields */
   function savePassword({ password, again }) {
     if (password !== again) throw new Error("The two passwords differ.");

@@ -1,33 +1,27 @@
-import { call, route } from "../lib/api.js";
+import { create, route } from "../lib/api.js";
 import { useList } from "../lib/data.js";
-import { names } from "../lib/format.js";
-import { Check, Empty, Field, Form, Listed, Opener, badge, html } from "../lib/ui.js";
+import { Field, Form } from "../lib/form.js";
+import { Empty, Listed, Opener, badge, html } from "../lib/ui.js";
+import { Access, accessOf } from "./room-settings.js";
 import { RoomView } from "./room.js";
 
 /** @param {PageProps} props */
-export function Chat({ me, name }) {
+export function Chat({ me, name, drafts }) {
   /** @type {import("../lib/data.js").Paged<Room>} */
   const rooms = useList("chat/rooms", 3);
   /** @type {(close: () => void) => Child} */
   const newRoom = (close) => {
     /** @param {Record<string, string>} fields */
-    async function create(fields) {
-      const path = route`chat/rooms/${fields.name}`;
-      if (await call("GET", path).catch(() => null)) throw new Error("There is a room of this name.");
-      await call("PUT", path, {
-        title: fields.title || undefined,
-        private: "private" in fields,
-        members: names(fields.members),
-      });
+    async function add(fields) {
+      await create("room", route`chat/rooms/${fields.name}`, { title: fields.title || undefined, ...accessOf(fields) });
       location.hash = route`#/chat/${fields.name}`;
       close();
       await rooms.reload();
     }
-    return html`<${Form} submit="Create" run=${create}>
+    return html`<${Form} submit="Create" run=${add}>
       <${Field} label="Name" name="name" required />
       <${Field} label="Title" name="title" />
-      <${Field} label="Members, with commas between" name="members" />
-      <${Check} label="Private: only members get in" name="private" />
+      <${Access} />
     <//>`;
   };
   const item = (
@@ -42,7 +36,7 @@ export function Chat({ me, name }) {
     </aside>
     ${
       name
-        ? html`<${RoomView} key=${name} me=${me} name=${name} />`
+        ? html`<${RoomView} key=${name} ...${{ me, name, drafts }} listedId=${rooms.value?.find((room) => room.name === name)?.id} />`
         : html`<div class="no-room"><${Empty} command=${me.isAdmin && "messagingd chat create lobby\nmessagingd chat post lobby 'Hello'"}>Pick a room, or make one.<//></div>`
     }`;
 }

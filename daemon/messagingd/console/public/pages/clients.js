@@ -1,7 +1,8 @@
 import { call, withQuery } from "../lib/api.js";
 import { useGet, useList } from "../lib/data.js";
+import { Field, Form } from "../lib/form.js";
 import { count, time } from "../lib/format.js";
-import { Action, Card, Empty, Field, Form, Heading, Opener, Table, html, tag } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Opener, Table, html, tag } from "../lib/ui.js";
 import { useState } from "../vendor/hooks.js";
 
 /** @typedef {Record<string, (peer: MqttPeer) => Child>} Columns */

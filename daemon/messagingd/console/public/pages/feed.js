@@ -1,7 +1,8 @@
 import { call, follow } from "../lib/api.js";
 import { throttled, useList } from "../lib/data.js";
+import { Check, Field, Form } from "../lib/form.js";
 import { time, withLinks } from "../lib/format.js";
-import { Action, Card, Check, Empty, Field, Form, Heading, Listed, html, tag } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Listed, html, tag, tell } from "../lib/ui.js";
 import { useEffect, useState } from "../vendor/hooks.js";
 
 /** @type {Record<string, string>} */
@@ -10,7 +11,7 @@ const VIEWS = { Timeline: "feed/timeline?newest_first=true&limit=50", "Your stat
 /** @param {{ title: string, list: import("../lib/data.js").Paged<Person>, undo: string, act: (event: object) => Promise<unknown>, children?: Child }} props */
 function Circle({ title, list, undo, act, children }) {
   const person = (/** @type {Person} */ { user, display_name }) => html`<li key=${user}>
-    <bdi>${display_name ? `${display_name} (${user})` : user}</bdi>
+    <span><bdi>${display_name || user}</bdi>${display_name && html` (<bdi>${user}</bdi>)`}</span>
     <${Action} kind="quiet" label="${undo} ${user}" run=${() => act({ type: undo.toLowerCase(), to: user })}>${undo}<//>
   </li>`;
   return html`<${Card} title=${title}>
@@ -39,7 +40,8 @@ export function Feed({ me }) {
   /** @param {Record<string, string>} fields */
   async function post({ text, to, broadcast }) {
     await act({ type: to ? "private" : broadcast ? "broadcast" : "status", to: to || undefined, text });
-    if (!to && !broadcast) setView("Your statuses");
+    if (to || broadcast) tell(`Sent to ${to || "everybody"}.`);
+    else setView("Your statuses");
   }
   const entry = (/** @type {FeedEntry} */ it) => html`<li key=${it.id} class="entry">
     <header><strong><bdi>${it.from}</bdi></strong>${it.type === "follow" ? "follows you" : it.type !== "status" && tag(it.type)}</header>

@@ -1,4 +1,4 @@
-import { call } from "../lib/api.js";
+import { call, get } from "../lib/api.js";
 import { throttled, useList } from "../lib/data.js";
 import { link, time, withLinks } from "../lib/format.js";
 import { Action, Empty, Heading, Listed, html, tag, useEvent } from "../lib/ui.js";
@@ -7,6 +7,12 @@ import { useState } from "../vendor/hooks.js";
 /** @param {"read" | "dismiss"} action @param {{ ids: number[] } | { through: number }} selection */
 const settle = (action, selection) =>
   call("POST", `notify/inbox/${action}`, selection).then(() => dispatchEvent(new Event("inbox")));
+
+/** The page that is shown need not be the first. */
+async function readAll() {
+  const [newest] = (await get("notify/inbox?limit=1")).items;
+  if (newest) await settle("read", { through: newest.id });
+}
 
 /** @param {Notice} notice */
 function entry(notice) {
@@ -31,11 +37,10 @@ export function Inbox({ me }) {
   /** @type {import("../lib/data.js").Paged<Notice>} */
   const list = useList("notify/inbox?limit=50");
   useEvent("inbox", useState(() => throttled(300, list.reload))[0]);
-  const newest = list.value?.[0];
   const empty = html`<${Empty} command=${me.isAdmin && "messagingd notify rules\nmessagingd notify test RULE"}>
     Nothing here. <a href="#/settings">Choose</a> what you are told about.
   <//>`;
   return html`
-    <${Heading} title="Inbox">${newest && html`<${Action} run=${() => settle("read", { through: newest.id })}>Mark all as read<//>`}<//>
+    <${Heading} title="Inbox">${Boolean(list.value?.length) && html`<${Action} run=${readAll}>Mark all as read<//>`}<//>
     <${Listed} list=${list} empty=${empty}>${(/** @type {Notice[]} */ items) => html`<ol class="entries">${items.map(entry)}</ol>`}<//>`;
 }

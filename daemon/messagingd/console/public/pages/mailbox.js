@@ -1,7 +1,8 @@
 import { call, route } from "../lib/api.js";
 import { useList } from "../lib/data.js";
+import { Field, Form } from "../lib/form.js";
 import { bodyOf, cut, time, withLinks } from "../lib/format.js";
-import { Action, Card, Empty, Field, Form, Heading, Listed, html, tag, tell } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Listed, html, tag, tell } from "../lib/ui.js";
 
 const MAX_SHOWN = 100000;
 

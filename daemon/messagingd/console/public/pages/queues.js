@@ -1,21 +1,8 @@
-import { call, route } from "../lib/api.js";
-import { useGet, useList } from "../lib/data.js";
+import { call, create, rightsUnder, route } from "../lib/api.js";
+import { useAsync, useGet, useList } from "../lib/data.js";
+import { Field, Form } from "../lib/form.js";
 import { bodyOf, count, cut, duration, time } from "../lib/format.js";
-import {
-  Action,
-  Card,
-  Empty,
-  Field,
-  Figures,
-  Form,
-  Heading,
-  Opener,
-  Problem,
-  Table,
-  html,
-  tag,
-  tell,
-} from "../lib/ui.js";
+import { Action, Card, Empty, Figures, Heading, Opener, Problem, Table, html, tag, tell } from "../lib/ui.js";
 
 const [SHOWN_IN_LIST, SHOWN_ALONE] = [160, 200000];
 
@@ -39,7 +26,7 @@ function body(job) {
 const JOB = { Id: (it) => it.id, Body: body, Attempts: (it) => it.attempt, Added: (it) => time(it.created_at) };
 
 /** @param {PageProps} props */
-function OneQueue({ me, name }) {
+function OneQueue({ name }) {
   const path = route`queues/${name}`;
   /** @type {import("../lib/data.js").Loaded<Queue>} */
   const queue = useGet(path, 2);
@@ -50,8 +37,9 @@ function OneQueue({ me, name }) {
   const redrive = (/** @type {number[] | undefined} */ ids) =>
     change("POST", "redrive", { ids }).then(() => tell("Sent back to the queue."));
   const [{ value }, identify] = [queue, (/** @type {Job} */ job) => job.id];
+  const may = useAsync(name, () => rightsUnder(`$queue/${name}`)).value?.[0];
   // A queue's creator manages it too.
-  const mayManage = me.may.queues.manage || me.may.queues.publish;
+  const mayManage = may?.manage || may?.publish;
   const deadColumns = {
     ...JOB,
     Error: (/** @type {Job} */ it) => it.error ?? "–",
@@ -71,7 +59,7 @@ function OneQueue({ me, name }) {
       <//>
       <${Card} title="Jobs" actions=${mayManage && Boolean(jobs.value?.length) && purge("jobs")}>
         <${Table} list=${jobs} columns=${{ ...JOB, State: (/** @type {Job} */ it) => tag(it.state) }} identify=${identify} empty=${html`<${Empty} command="messagingd queue send QUEUE 'A job'">The queue is empty.<//>`} />
-        ${me.may.queues.publish && html`<${Form} kind="inline" submit="Add a job" run=${(/** @type {object} */ job) => change("POST", "jobs", job)}><${Field} label="Body" name="body" required /><//>`}
+        ${may?.publish && html`<${Form} kind="inline" submit="Add a job" run=${(/** @type {object} */ job) => change("POST", "jobs", job)}><${Field} label="Body" name="body" required /><//>`}
       <//>`
     }`;
 }
@@ -82,9 +70,9 @@ function AllQueues({ me }) {
     Name: (/** @type {Queue} */ it) => html`<a href=${route`#/queues/${it.name}`}>${it.name}</a>`,
     ...COUNTS,
   };
-  const create = (/** @type {{ name: string }} */ { name }) =>
-    call("PUT", route`queues/${name}`, {}).then(() => (location.hash = route`#/queues/${name}`));
-  const form = () => html`<${Form} submit="Create" run=${create}><${Field} label="Name" name="name" required /><//>`;
+  const add = (/** @type {{ name: string }} */ { name }) =>
+    create("queue", route`queues/${name}`, {}).then(() => (location.hash = route`#/queues/${name}`));
+  const form = () => html`<${Form} submit="Create" run=${add}><${Field} label="Name" name="name" required /><//>`;
   const empty = html`<${Empty} command=${"messagingd queue create resize\nmessagingd queue send resize cat.jpg"}>There is no queue yet.<//>`;
   return html`
     <${Heading} title="Queues">${me.may.queues.publish && html`<${Opener} label="New queue">${form}<//>`}<//>

@@ -1,13 +1,15 @@
-import { call, route } from "../lib/api.js";
+import { call } from "../lib/api.js";
 import { Conversation } from "../lib/conversation.js";
 import { throttled, useRedraw } from "../lib/data.js";
-import { names, time, withLinks } from "../lib/format.js";
-import { Action, Check, Dialog, Empty, Field, Form, Opener, Problem, html, tag, tell } from "../lib/ui.js";
-import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
+import { Draft } from "../lib/draft.js";
+import { Field, Form } from "../lib/form.js";
+import { nameList, time, withLinks } from "../lib/format.js";
+import { useScrolling } from "../lib/scrolling.js";
+import { Action, Dialog, Empty, Opener, Problem, html, tag } from "../lib/ui.js";
+import { useEffect, useMemo, useState } from "../vendor/hooks.js";
+import { Composer } from "./composer.js";
+import { RoomSettings } from "./room-settings.js";
 
-/** In pixels from an end of the list. */
-const [AT_END, NEAR_END] = [40, 400];
-const TYPING_INTERVAL_MS = 2500;
 const SAME_BREATH_MS = 300000;
 
 /** @param {{ message: ChatEvent, continues: boolean, me: Me, path: string, edit: (message: ChatEvent) => void }} props */
@@ -20,122 +22,19 @@ function Message({ message, continues, me, path, edit }) {
     <p class="text" dir="auto">${withLinks(message.text)}</p>
     ${message.edited_at && html`<small>edited</small>`}
     <div class="tools">
-      ${message.user_id === me.id && !message.webhook && html`<button onClick=${() => edit(message)}>Edit</button>`}
+      ${message.user_id === me.id && message.removable && !message.webhook && html`<button onClick=${() => edit(message)}>Edit</button>`}
       ${message.removable && html`<${Action} ask="Remove this message for everybody?" run=${() => call("DELETE", `${path}/messages/${message.id}`)}>Remove<//>`}
     </div>
   </li>`;
   return useMemo(draw, [message, continues]);
 }
 
-/** @param {{ talk: Conversation }} props */
-function Composer({ talk }) {
-  const [toldAt, sent] = [useRef(0), useRef(Promise.resolve())];
-  /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
-  function send(event) {
-    event.preventDefault();
-    const box = /** @type {HTMLTextAreaElement} */ (event.currentTarget.elements[0]);
-    const text = box.value;
-    if (!text.trim()) return;
-    [box.value, toldAt.current, talk.isFollowing] = ["", 0, true];
-    // One after the other, so that they keep their order.
-    sent.current = sent.current
-      .then(() => call("POST", `${talk.path}/messages`, { text }))
-      .then(
-        () => (talk.hasNewer ? talk.open() : undefined),
-        (error) => {
-          box.value = box.value ? `${box.value}\n${text}` : text;
-          tell(error);
-        },
-      );
-  }
-  /** @param {KeyboardEvent & { currentTarget: HTMLTextAreaElement }} event */
-  function press(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    event.currentTarget.form?.requestSubmit();
-  }
-  function type() {
-    if (Date.now() - toldAt.current < TYPING_INTERVAL_MS) return;
-    toldAt.current = Date.now();
-    call("POST", talk.sessionRoute("typing")).catch(() => {});
-  }
-  return html`<form class="composer" onSubmit=${send}>
-    <textarea rows="1" dir="auto" aria-label="Message" placeholder="Write a message" onKeyDown=${press} onInput=${type}></textarea>
-    <button class="primary">Send</button>
-  </form>`;
-}
-
-/** @param {{ talk: Conversation, room: Room, close: () => void }} props */
-function RoomSettings({ talk, room, close }) {
-  /** @param {Record<string, string>} fields */
-  async function save({ title, description, members, ...flags }) {
-    const isSame = members === room.members?.join(", ");
-    await call("PUT", talk.path, {
-      title,
-      description,
-      private: "private" in flags,
-      members: isSame ? undefined : names(members),
-    });
-    close();
-    await talk.open();
-  }
-  const remove = () => call("DELETE", talk.path).then(() => (location.hash = "#/chat"));
-  return html`<${Form} submit="Save" keep run=${save}>
-    <${Field} label="Title" name="title" value=${room.title} />
-    <${Field} label="Description" name="description" value=${room.description} />
-    <${Field} label="Members, with commas between" name="members" value=${room.members?.join(", ")} />
-    <${Check} label="Private: only members get in" name="private" defaultChecked=${room.private} />
-    <${Action} kind="danger" ask="Delete this room and all its messages?" run=${remove}>Delete the room<//>
-  <//>`;
-}
-
-/**
- * Keeps the list at its end while the reader follows, and otherwise keeps what they are reading in its place.
- * @param {Conversation} talk
- */
-function useScrolling(talk) {
-  const list = useRef(/** @type {HTMLElement | null} */ (null));
-  const anchors = useRef(/** @type {{ item: HTMLElement, top: number }[]} */ ([]));
-  const placedAt = useRef(0);
-  function look() {
-    const box = /** @type {HTMLElement} */ (list.current);
-    const [items, below] = [
-      /** @type {HTMLElement[]} */ ([...box.querySelectorAll("li")]),
-      box.scrollHeight - box.scrollTop - box.clientHeight,
-    ];
-    // Several, since the first may be removed.
-    anchors.current = items
-      .filter((item) => item.offsetTop >= box.scrollTop)
-      .slice(0, 5)
-      .map((item) => ({ item, top: item.offsetTop }));
-    if (box.scrollTop < NEAR_END && (!talk.isFollowing || box.scrollTop === 0)) talk.extend("older");
-    if (below < NEAR_END) talk.extend("newer");
-    return below;
-  }
-  function onScroll() {
-    if (Math.abs((list.current?.scrollTop ?? 0) - placedAt.current) < 1) return;
-    placedAt.current = -1;
-    const isFollowing = look() < AT_END && !talk.hasNewer;
-    if (isFollowing !== talk.isFollowing) talk.changed();
-    talk.isFollowing = isFollowing;
-  }
-  useLayoutEffect(() => {
-    const [box, anchor] = [
-      /** @type {HTMLElement} */ (list.current),
-      anchors.current.find(({ item }) => item.isConnected),
-    ];
-    if (talk.isFollowing) box.scrollTop = box.scrollHeight;
-    else if (anchor && anchor.item.offsetTop !== anchor.top) box.scrollTop += anchor.item.offsetTop - anchor.top;
-    placedAt.current = box.scrollTop;
-    if (!talk.error) look();
-  });
-  return { ref: list, onScroll };
-}
-
-/** @param {PageProps} props */
-export function RoomView({ me, name }) {
+/** @param {PageProps & { listedId?: number }} props `listedId` is set while the list of rooms has this one. */
+export function RoomView({ me, name, drafts, listedId }) {
   const redraw = useRedraw(50);
-  const [talk] = useState(() => new Conversation(route`chat/rooms/${name}`, redraw));
+  const [talk] = useState(() => new Conversation(name, redraw));
+  const draft = drafts.get(name) ?? new Draft();
+  drafts.set(name, draft);
   const [edited, edit] = useState(/** @type {ChatEvent | null} */ (null));
   const [scrolling, { room, messages, path }] = [useScrolling(talk), talk];
   const [markRead] = useState(() =>
@@ -148,12 +47,14 @@ export function RoomView({ me, name }) {
       call("DELETE", talk.sessionRoute("presence")).catch(() => {});
     };
   }, []);
+  useEffect(() => void (listedId && talk.isGone && talk.open()), [listedId]);
   useEffect(() => void (talk.isFollowing && messages.length && markRead()), [messages.at(-1)?.id, talk.isFollowing]);
 
-  const typing = [...talk.typing]
+  const typing = [...(room ? talk.typing : [])]
     .filter(([user, until]) => user !== me.name && until > Date.now())
     .map(([user]) => talk.present.get(user) ?? user);
-  const people = [...talk.present.values()];
+  const people = room ? [...talk.present.values()] : [];
+  const mayPost = room?.open && talk.mayPublish;
   /** @type {(message: ChatEvent, before?: ChatEvent) => boolean} */
   const continues = (message, before) =>
     before?.user === message.user &&
@@ -166,12 +67,12 @@ export function RoomView({ me, name }) {
       <a class="back" href="#/chat" aria-label="All rooms">‹</a>
       <div>
         <h2>${room?.title || name}</h2>
-        <p class="hint" title=${people.slice(0, 200).join(", ")}>
-          ${people.length > 0 && html`<span class="present">${people.slice(0, 8).join(", ")}${people.length > 8 && ` and ${people.length - 8} more`}</span>`}
-          ${room?.description}
+        <p class="hint" title=${people.slice(0, 200).join("\n")}>
+          ${people.length > 0 && html`<span class="present">${nameList(people.slice(0, 8))}${people.length > 8 && ` and ${people.length - 8} more`}</span>`}
+          <bdi>${room?.description}</bdi>
         </p>
       </div>
-      ${room?.moderated && html`<${Opener} label="Settings" title="Room settings">${(/** @type {() => void} */ close) => html`<${RoomSettings} talk=${talk} room=${room} close=${close} />`}<//>`}
+      ${room?.moderated && html`<${Opener} label="Settings" title="Room settings">${(/** @type {() => void} */ close) => html`<${RoomSettings} talk=${talk} close=${close} />`}<//>`}
     </header>
     <${Problem} error=${talk.error} />
     <div class="messages" role="log" aria-label="Messages" tabindex="0" ...${scrolling}>
@@ -179,10 +80,11 @@ export function RoomView({ me, name }) {
       <ol>${messages.map((message, index) => html`<${Message} key=${message.id} ...${{ message, me, path, edit }} continues=${continues(message, messages[index - 1])} />`)}</ol>
     </div>
     <div class="typing">
-      <span>${typing.length > 0 && `${typing.slice(0, 3).join(", ")} ${typing.length > 1 ? "are" : "is"} typing…`}</span>
+      <span>${typing.length > 0 && html`${nameList(typing.slice(0, 3))} ${typing.length > 1 ? "are" : "is"} typing…`}</span>
       ${!talk.isFollowing && html`<${Action} run=${() => talk.open()}>Jump to the latest ↓<//>`}
     </div>
-    ${room && (room.open && me.may.chat.publish ? html`<${Composer} talk=${talk} />` : html`<p class="banner">You cannot post here now.</p>`)}
+    ${mayPost ? html`<${Composer} talk=${talk} draft=${draft} />` : room && html`<p class="banner">${talk.mayPublish ? "You cannot post here now." : "Your roles may only read this room."}</p>`}
+    ${!mayPost && (room || talk.isGone) && draft.text && html`<p class="banner text">Not sent: <bdi>${draft.text}</bdi></p>`}
     ${
       edited &&
       html`<${Dialog} title="Edit the message" close=${() => edit(null)}>

@@ -1,7 +1,8 @@
 import { call, route, withQuery } from "../lib/api.js";
 import { useList } from "../lib/data.js";
+import { Field, Form } from "../lib/form.js";
 import { count, time } from "../lib/format.js";
-import { Action, Card, Empty, Field, Form, Heading, Opener, Table, html, tag } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Opener, Table, html, tag } from "../lib/ui.js";
 import { useState } from "../vendor/hooks.js";
 
 const EXAMPLE = `[notify.rules.leak]\non = "home/{device}"\nwhen = "payload.water_leak"\nto = ["user:admin"]\nactive = ["inbox"]`;

@@ -1,7 +1,8 @@
 import { call, route, withQuery } from "../lib/api.js";
 import { useAsync, useGet, useList } from "../lib/data.js";
+import { Check, Field, Form } from "../lib/form.js";
 import { addThisDevice, devices, hasThisDevice, isPushSupported, removeThisDevice } from "../lib/push.js";
-import { Action, Card, Check, Empty, Field, Form, Heading, Table, html, tell } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Table, html, tell } from "../lib/ui.js";
 
 const RULE_EXAMPLE = `[notify.rules.door]\non = "home/door"\nto = ["subscribers"]\nactive = ["inbox"]`;
 

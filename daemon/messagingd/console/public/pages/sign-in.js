@@ -1,17 +1,18 @@
-import { call } from "../lib/api.js";
-import { Field, Form, Problem, html } from "../lib/ui.js";
+import { Field, Form } from "../lib/form.js";
+import { signIn } from "../lib/session.js";
+import { Problem, html, tell } from "../lib/ui.js";
 import { useEffect, useState } from "../vendor/hooks.js";
 
-/** @param {{ link?: string, done: () => Promise<void> }} props */
-export function SignIn({ link, done }) {
+/** @param {{ link?: string, isSignedIn: boolean, done: () => Promise<void> }} props */
+export function SignIn({ link, isSignedIn, done }) {
   const [error, setError] = useState(/** @type {Error | undefined} */ (undefined));
-  const signIn = (/** @type {object} */ proof) => call("POST", "session", proof).then(done);
+  const enter = (/** @type {object} */ proof) => signIn(proof).then(done);
   useEffect(
     () =>
       void (
         link &&
-        signIn({ link })
-          .catch(setError)
+        enter({ link })
+          .catch((error) => void (isSignedIn ? tell : setError)(error))
           .then(() => location.replace("#"))
       ),
     [link],
@@ -20,7 +21,7 @@ export function SignIn({ link, done }) {
   return html`<main class="sign-in"><div class="card">
     <h1><img src="console/icon.svg" alt="" />messagingd</h1>
     <${Problem} error=${error} />
-    <${Form} submit="Sign in" keep run=${signIn}>
+    <${Form} submit="Sign in" keep run=${enter}>
       <${Field} label="User" name="user" autocomplete="username" required autofocus />
       <${Field} label="Password" name="password" type="password" autocomplete="current-password" required />
     <//>

@@ -1,7 +1,8 @@
 import { call, route } from "../lib/api.js";
 import { useList } from "../lib/data.js";
+import { Field, Form } from "../lib/form.js";
 import { time } from "../lib/format.js";
-import { Action, Field, Form, Table, html } from "../lib/ui.js";
+import { Action, Table, html } from "../lib/ui.js";
 import { useState } from "../vendor/hooks.js";
 
 /** @param {{ user: string }} props */

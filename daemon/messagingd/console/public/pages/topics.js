@@ -1,8 +1,9 @@
 import { call, follow, withQuery } from "../lib/api.js";
 import { useRedraw } from "../lib/data.js";
-import { count, cut, time } from "../lib/format.js";
+import { Check, Field, Form } from "../lib/form.js";
+import { count, counted, cut, time } from "../lib/format.js";
 import { Tree } from "../lib/tree.js";
-import { Action, Card, Check, Empty, Field, Form, Heading, Problem, html, tell } from "../lib/ui.js";
+import { Action, Card, Empty, Heading, Problem, html, tell } from "../lib/ui.js";
 import { useEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 
 /** @typedef {import("../lib/tree.js").Branch} Branch */
@@ -11,28 +12,19 @@ import { useEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 const ROW = 28;
 const SPARE_ROWS = 10;
 const FRESH_MS = 700;
+/** Nothing marks the end of the retained values, so a pause this long does. */
+const REPLAY_PAUSE_MS = 1000;
 
 /** @param {string} topic @param {string} payload @param {boolean} retain */
 const publish = (topic, payload, retain) => call("POST", withQuery("publish", { topic, retain }), new Blob([payload]));
-
-/** Indents JSON without reading its numbers, which could round them. @param {string} payload */
-function indented(payload) {
-  try {
-    const { rawJSON } = /** @type {{ rawJSON?: (text: string) => unknown }} */ (JSON);
-    /** @type {(key: string, value: unknown, context?: { source: string }) => unknown} */
-    const keep = (_, value, context) =>
-      typeof value === "number" && context && rawJSON ? rawJSON(context.source) : value;
-    return rawJSON && /^\s*[{[]/.test(payload) ? JSON.stringify(JSON.parse(payload, keep), null, 2) : payload;
-  } catch {
-    return payload;
-  }
-}
 
 /** @param {{ tree: Tree, search: string, chosen?: Branch, choose: (branch: Branch) => void }} props */
 function Rows({ tree, search, chosen, choose }) {
   const [box, [top, setTop], redraw] = [useRef(/** @type {HTMLElement | null} */ (null)), useState(0), useRedraw(0)];
   const rows = tree.rows(search);
   const first = Math.max(0, Math.floor(Math.min(top, rows.length * ROW) / ROW) - SPARE_ROWS);
+  // Without rows the box goes, and its successor starts at the top.
+  useEffect(() => setTop(box.current?.scrollTop ?? 0), [rows.length > 0]);
   /** @param {Branch} branch @param {boolean} isOpen */
   function fold(branch, isOpen) {
     tree.setOpen(branch, isOpen);
@@ -66,8 +58,9 @@ function Rows({ tree, search, chosen, choose }) {
     style=${{ top: `${(first + index) * ROW}px`, paddingLeft: `${search ? 0 : Math.min(branch.depth, 20) * 16}px` }}>
     <bdi>${cut(search ? branch.topic : branch.name, 200) || "(empty)"}</bdi>
     ${branch.children && html`<small>${count(branch.topics)}</small>`}
-    <code class=${Date.now() - branch.time < FRESH_MS && !branch.isRetained ? "fresh" : ""}>${cut(branch.payload ?? "", 200)}</code>
+    <code class=${Date.now() - branch.time < FRESH_MS && !branch.isRetained ? "fresh" : branch.isStale ? "stale" : ""}>${cut(branch.payload ?? "", 200)}</code>
   </div>`;
+  if (!rows.length) return html`<${Empty}>No topic has this in its name.<//>`;
   return html`<div class="tree" role="tree" aria-label="Topics" aria-activedescendant="chosen-topic" tabindex="0" ref=${box}
     onKeyDown=${press} onScroll=${() => setTop(box.current?.scrollTop ?? 0)}>
     <div style=${{ height: `${rows.length * ROW}px` }}>${rows.slice(first, first + Math.ceil(innerHeight / ROW) + 2 * SPARE_ROWS).map(row)}</div>
@@ -82,10 +75,26 @@ function Detail({ branch, mayPublish }) {
     ${
       branch.payload === undefined
         ? html`<p class="hint">No message has come on this very topic.</p>`
-        : html`<pre class="payload" tabindex="0">${indented(branch.payload)}</pre>
-          <p class="hint">${branch.isRetained ? "Retained" : time(branch.time)} · ${count(branch.messages)} seen</p>`
+        : html`<pre class="payload" tabindex="0">${branch.payload}</pre>
+          <p class="hint">${branch.isRetained ? "Retained" : time(branch.time)} · ${count(branch.messages)} seen${branch.isStale && " · may have changed while this page was not listening"}</p>`
     }
   <//>`;
+}
+
+/** @param {{ offer?: string }} props The chosen topic, which is filled in unless the user has typed another. */
+function Publish({ offer }) {
+  const [input, offered] = [useRef(/** @type {HTMLInputElement | null} */ (null)), useRef("")];
+  useEffect(() => {
+    if (offer && input.current && ["", offered.current].includes(input.current.value))
+      input.current.value = offered.current = offer;
+  }, [offer]);
+  const send = (/** @type {Record<string, string>} */ it) =>
+    publish(it.topic, it.payload, "retain" in it).then(() => tell("Published."));
+  return html`<${Card} title="Publish"><${Form} submit="Publish" keep run=${send}>
+    <${Field} ref=${input} label="Topic" name="topic" required />
+    <${Field} label="Payload" name="payload" rows=${3} />
+    <${Check} label="Retain" name="retain" />
+  <//><//>`;
 }
 
 /** @param {PageProps} props */
@@ -97,10 +106,23 @@ export function Topics({ me }) {
   ];
   const tree = useMemo(() => new Tree(), [filter]);
   useEffect(() => {
-    let fading = 0;
+    let [fading, sweeping] = [0, 0];
+    function sweepSoon() {
+      clearTimeout(sweeping);
+      sweeping = setTimeout(() => {
+        tree.sweep();
+        redraw();
+      }, REPLAY_PAUSE_MS);
+    }
+    function onOpen() {
+      tree.markStale();
+      sweepSoon();
+      setError(undefined);
+    }
     /** @param {BusMessage[]} messages */
     function onEvents(messages) {
       messages.forEach((message) => tree.add(message));
+      if (messages.some((message) => message.retained)) sweepSoon();
       clearTimeout(fading);
       fading = setTimeout(redraw, FRESH_MS);
       redraw();
@@ -108,15 +130,13 @@ export function Topics({ me }) {
     choose(undefined);
     return follow(withQuery("subscribe", { filter, retained: true }), {
       onEvents,
-      onOpen: () => setError(undefined),
+      onOpen,
       onError: setError,
     });
   }, [tree]);
-  const send = (/** @type {Record<string, string>} */ it) =>
-    publish(it.topic, it.payload, "retain" in it).then(() => tell("Published."));
   return html`
     <${Heading} title="Topics">
-      <span class="hint">${count(tree.root.topics)} topics, ${count(tree.messages)} messages${tree.missed > 0 && `, ${count(tree.missed)} missed`}</span>
+      <span class="hint">${counted(tree.root.topics, "topic")}, ${counted(tree.messages, "message")}${tree.missed > 0 && `, ${count(tree.missed)} missed`}</span>
     <//>
     <div class="split">
       <${Card}>
@@ -126,21 +146,14 @@ export function Topics({ me }) {
         </div>
         <${Problem} error=${error} />
         ${
-          tree.nodes
+          tree.root.topics
             ? html`<${Rows} key=${filter} ...${{ tree, search, chosen, choose }} />`
             : html`<${Empty} command="messagingd pub home/door open --retain">No message has come yet.<//>`
         }
       <//>
       <div>
-        ${chosen && html`<${Detail} branch=${chosen} mayPublish=${me.may.topics.publish} />`}
-        ${
-          me.may.topics.publish &&
-          html`<${Card} title="Publish"><${Form} submit="Publish" keep run=${send}>
-          <${Field} key=${chosen?.topic} label="Topic" name="topic" value=${chosen?.topic} required />
-          <${Field} label="Payload" name="payload" rows=${3} />
-          <${Check} label="Retain" name="retain" />
-        <//><//>`
-        }
+        ${Boolean(chosen?.topics) && html`<${Detail} branch=${chosen} mayPublish=${me.may.topics.publish} />`}
+        ${me.may.topics.publish && html`<${Publish} offer=${chosen?.topic} />`}
       </div>
     </div>`;
 }
