@@ -72,3 +72,20 @@ def test_an_endpoint_on_this_machine_is_refused_unless_it_is_allowed(start, mock
     daemon.cli("pub", "a", "x")
     (failed,) = eventually(lambda: daemon.call("GET", "notify/deliveries?state=failed")["items"])
     assert "not a public address" in failed["reason"] and not mock.posts
+
+
+def test_revoking_a_session_or_changing_the_password_ends_push_to_that_browser(start):
+    daemon = start(CONFIG)
+    ids = [daemon.call("POST", "users/admin/tokens", {})["id"] for _ in range(2)]
+    browsers = [Browser(f"https://push.example.org/{number}") for number in range(3)]
+    for browser, session in zip(browsers, ids, strict=False):
+        browser.subscription["session"] = session
+    subscribe(daemon, *browsers)
+
+    def left():
+        return [device["endpoint"][-1] for device in json.loads(notifier(daemon)["address"])]
+
+    daemon.call("DELETE", f"tokens/{ids[0]}")
+    assert left() == ["1", "2"]
+    daemon.call("PUT", "users/admin", {"password": "another"})
+    assert left() == ["2"]

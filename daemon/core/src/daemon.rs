@@ -2,6 +2,7 @@
 
 use crate::auth::{ADMIN, Accounts, Auth, JwtLogins, UserChange};
 use crate::bus::{Budget, Bus};
+use crate::cluster::{Cluster, Members};
 use crate::config::{Address, HTTP, Plan, Port};
 use crate::data_dir::{self, DataDir};
 use crate::listen::Listener;
@@ -48,11 +49,19 @@ impl Daemon {
         check_not_emptied(&plan.database, &folder)?;
         let store = Store::open(&plan.database, plan.config.store.clone()).await?;
         folder.make_private().with_context(|| format!("cannot make {} private", path.display()))?;
+        let (bus, budget, roles) = (Bus::default(), Budget::new(&plan.config.limits), plan.roles());
+        let cluster = plan
+            .config
+            .cluster
+            .as_ref()
+            .map(|config| Cluster::new(config, plan.shared, store.clone(), &bus, budget.clone()));
+        check_migrated(&plan.database, &store, &folder).await?;
         let context = Arc::new(Context {
-            bus: Bus::default(),
-            auth: Auth::new(plan.roles(), plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
+            bus,
+            cluster,
+            auth: Auth::new(roles, plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
             store,
-            budget: Budget::new(&plan.config.limits),
+            budget,
             config: ArcSwap::from_pointee(plan.config),
             tls: Default::default(),
             reload_warning: Default::default(),
@@ -64,14 +73,19 @@ impl Daemon {
         plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
         context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
+        context.cluster.iter().for_each(|cluster| setup.add_keeper(Members(cluster.clone())));
         setup.add_keeper(Accounts(context.auth.clone()));
         setup.add_keeper(IdempotencyKeys::default());
         setup.add_keeper(Retained::default());
         setup.add_keeper(Vacuum::new(context.store.clone()));
         let (modules, module_ports): (Vec<_>, Vec<_>) =
             plan.modules.into_iter().map(|module| ((module.build)(module.config, &mut setup), module.ports)).unzip();
-        let runner = Runner::start(context.store.clone(), context.bus.clone(), setup.keepers).await;
+        let runner =
+            Runner::start(context.store.clone(), context.bus.clone(), setup.keepers, context.cluster.clone()).await;
         let writer = tokio::spawn(runner.context("cannot load the stored state")?.run());
+        if let Some((cluster, access)) = context.cluster.as_ref().zip(plan.nats) {
+            cluster.start(access, &context).await?;
+        }
         let is_first_start = ensure_admin(&context, &folder).await?;
 
         for (module, own) in modules.iter().zip(module_ports) {
@@ -112,7 +126,13 @@ impl Daemon {
     fn apply(&self, plan: Plan) {
         let (context, old) = (&self.context, self.context.config());
         context.auth.set_roles(plan.roles());
+        if context.cluster.is_some() {
+            drop(context.store.write_with(|members: &mut Members, unit| {
+                Box::pin(async { Ok(members.set_settings(unit, plan.shared).await?) })
+            }));
+        }
         let mut config = plan.config;
+        config.cluster = old.cluster.clone();
         (config.data_dir, config.http.allowed_origins) = (old.data_dir.clone(), old.http.allowed_origins.clone());
         context.budget.resize(&config.limits);
         context.store.configure(config.store.clone());
@@ -154,19 +174,41 @@ fn check_not_emptied(database: &Location, folder: &DataDir) -> anyhow::Result<()
     Ok(())
 }
 
+/// A node that started on an empty database would leave its old data behind, and `migrate` could no longer copy it.
+async fn check_migrated(database: &Location, store: &Store, folder: &DataDir) -> anyhow::Result<()> {
+    let file = folder.file(data_dir::DATABASE);
+    if matches!(database, Location::Postgres(_))
+        && file.exists()
+        && store.read().await?.fetch_number("SELECT last_id FROM counter", []).await? == Some(0)
+    {
+        bail!(
+            "PostgreSQL holds no data yet. Copy {} into it with `messagingd migrate`, or move that file away",
+            file.display()
+        );
+    }
+    Ok(())
+}
+
 /// Makes the user `admin` and its token on the first start, and replaces the token if its file was deleted.
 async fn ensure_admin(context: &Context, folder: &DataDir) -> anyhow::Result<bool> {
-    if context.auth.user_count() > 0 && folder.file(data_dir::ADMIN_TOKEN).exists() {
+    let has_token = match (std::fs::read(folder.file(data_dir::ADMIN_TOKEN)), &context.cluster) {
+        // The data folder may be older than the database.
+        (Ok(token), Some(_)) => context.auth.login_with_token(token.trim_ascii()).await.is_ok(),
+        _ => folder.file(data_dir::ADMIN_TOKEN).exists(),
+    };
+    if context.auth.user_count() > 0 && has_token {
         return Ok(false);
     }
+    let node = context.cluster.as_ref().map(|cluster| format!(" of {}", cluster.node_name()));
+    let label = Some(format!("{}{}", data_dir::ADMIN_TOKEN, node.unwrap_or_default()));
     let token = context.store.write_with(|accounts: &mut Accounts, unit| {
         Box::pin(async move {
             let change = UserChange { roles: Some(vec![ADMIN.into()]), ..UserChange::default() };
             let (admin, _) = accounts.put_user(unit, ADMIN, change).await?;
-            for old in admin.tokens.iter().filter(|token| token.label.as_deref() == Some(data_dir::ADMIN_TOKEN)) {
+            for old in admin.tokens.iter().filter(|token| token.label == label) {
                 accounts.revoke_token(unit, ADMIN, old.id).await?;
             }
-            Ok(accounts.add_token(unit, ADMIN, Some(data_dir::ADMIN_TOKEN.into())).await?.1)
+            Ok(accounts.add_token(unit, ADMIN, label).await?.1)
         })
     });
     folder.write(data_dir::ADMIN_TOKEN, &format!("{}\n", token.await.context("cannot create the user admin")?))?;

@@ -62,6 +62,12 @@ impl From<sqlx::Error> for StoreError {
     }
 }
 
+impl From<postcard::Error> for StoreError {
+    fn from(error: postcard::Error) -> Self {
+        Self::new(format_args!("another node is not understood: {error}"))
+    }
+}
+
 impl From<bytes::TryGetError> for StoreError {
     fn from(error: bytes::TryGetError) -> Self {
         Self::new(format_args!("a stored record is cut short: {error}"))

@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod bus;
 pub mod clock;
+pub mod cluster;
 pub mod config;
 mod daemon;
 pub mod data_dir;

@@ -2,6 +2,7 @@
 
 use crate::auth::{Auth, Grant};
 use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
+use crate::cluster::Cluster;
 use crate::config::{Addresses, Config, HTTP, Port, Review, Table};
 use crate::listen::Listener;
 use crate::metrics::Metrics;
@@ -30,6 +31,7 @@ pub struct Context {
     pub store: Store,
     pub auth: Auth,
     pub budget: Arc<Budget>,
+    pub cluster: Option<Cluster>,
     /// The daemon waits for these tasks before it closes the store.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -75,6 +77,27 @@ impl Context {
                 drop,
             );
         }
+    }
+
+    /// In a cluster, waits until this node knows what the others have committed. Call it before serving a login or a
+    /// request from memory.
+    pub async fn catch_up(&self) {
+        if self.cluster.is_some() {
+            Box::pin(self.store.catch_up()).await;
+        }
+    }
+
+    /// In a cluster, waits until the others know this node's subscriptions and other adverts.
+    pub async fn settle(&self) {
+        if let Some(cluster) = &self.cluster {
+            Box::pin(cluster.settle()).await;
+        }
+    }
+
+    /// Why stored writes are being turned away, if they are.
+    pub fn problem(&self) -> Option<String> {
+        let is_silent = self.cluster.as_ref().is_some_and(|cluster| self.store.silence() > cluster.timeout() * 2);
+        self.store.problem().or_else(|| is_silent.then(|| "PostgreSQL does not answer".into()))
     }
 
     /// Runs a task that has nothing to finish, until it ends or the daemon stops.

@@ -26,6 +26,7 @@ type Token = {
   label: string | null;
   created_at: string;
   expires_at: string | null;
+  is_current?: boolean;
   token?: string;
 };
 type Role = { name: string } & Record<string, string[]>;

@@ -111,6 +111,8 @@ enum Command {
     Backup { file: PathBuf },
     /// Put a backup in place of the database, while the daemon is stopped
     Restore { file: PathBuf },
+    /// Copy the SQLite database into the cluster's PostgreSQL, while the daemon is stopped
+    Migrate,
     /// Take over the settings and users of Mosquitto or ntfy
     #[command(subcommand)]
     Import(import::Command),
@@ -151,6 +153,7 @@ fn run(options: &Options, command: Command) -> anyhow::Result<()> {
         Command::Relay(command) => api::run(options, async |api| command.run(api).await),
         Command::Backup { file } => block_on(backup::backup(options, &file)),
         Command::Restore { file } => block_on(backup::restore(options, &file)),
+        Command::Migrate => block_on(backup::migrate(options)),
         Command::Import(command) => block_on(command.run(options)),
         Command::Completions { shell } => manuals::print_completions(shell),
         Command::Manuals { folder } => manuals::write_pages(&folder),

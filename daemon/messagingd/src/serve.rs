@@ -42,7 +42,7 @@ async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging
     // Text between the lines would break a reader of JSON logs, and look odd in the journal.
     let is_plain_log = matches!(daemon.context.config().log.format, LogFormat::Text) && !logging::goes_to_journal();
     if daemon.is_first_start && (is_plain_log || std::io::stdout().is_terminal()) {
-        let _ = std::io::stdout().write_all(greeting(&daemon, source.file(), has_console).as_bytes());
+        let _ = std::io::stdout().write_all(greeting(&daemon, source.file(), has_console).await.as_bytes());
     }
     loop {
         tokio::select! {
@@ -88,7 +88,7 @@ async fn feed_watchdog(timeout: Duration) {
 }
 
 /// What to try next, in lines that work when pasted into another terminal.
-fn greeting(daemon: &Daemon, config: Option<&Path>, has_console: bool) -> String {
+async fn greeting(daemon: &Daemon, config: Option<&Path>, has_console: bool) -> String {
     let address = |name| {
         daemon
             .context
@@ -103,7 +103,10 @@ fn greeting(daemon: &Daemon, config: Option<&Path>, has_console: bool) -> String
     // Only a terminal is told, since anybody who reads the link is the admin.
     let admin =
         daemon.context.auth.user_by_name(auth::ADMIN).filter(|_| std::io::stdout().is_terminal() && has_console);
-    if let Some(url) = admin.and_then(|admin| daemon.context.link_url(&daemon.context.auth.new_link(&admin))) {
+    if let Some(admin) = admin
+        && let Ok(link) = daemon.context.new_link(&admin).await
+        && let Some(url) = daemon.context.link_url(&link)
+    {
         text += &format!("\nThis link opens the console once, and `messagingd console` prints another:\n\n  {url}\n");
     }
     if let Some(http) = address("http") {

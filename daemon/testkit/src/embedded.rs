@@ -1,40 +1,42 @@
-//! A daemon inside the test's process.
+//! A daemon inside the test's process: one on SQLite, or the two nodes of a cluster.
 
-use crate::{Target, configuration};
+use crate::{Target, cluster, configuration};
 use messaging_core::config::{Plan, Source};
-use messaging_core::store::Location;
-use messaging_core::{Context, Daemon, ModuleKind, auth};
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use messaging_core::{Context, Daemon, ModuleKind};
 use std::ops::Deref;
 use std::sync::Arc;
 use tempfile::TempDir;
 
 pub struct Embedded {
-    daemon: Daemon,
+    daemons: Vec<Daemon>,
     target: Target,
     home: Home,
 }
 
 /// What outlasts a restart.
 struct Home {
-    folder: TempDir,
     modules: Vec<ModuleKind>,
-    postgres: Option<String>,
+    /// Each node's folder, and the keys of its `[cluster]`.
+    nodes: Vec<(TempDir, String)>,
 }
 
 impl Home {
-    fn plan(&self, extra: &str) -> Plan {
+    fn plans(&self, extra: &str) -> impl Iterator<Item = Plan> {
         let with_mqtt = self.modules.iter().any(|module| module.name() == "mqtt");
-        let source = Source::from_text(self.folder.path().join("messaging.toml"), configuration(with_mqtt, extra));
-        let mut plan = Plan::new(&source, &self.modules).unwrap();
-        plan.database = self.postgres.clone().map_or(plan.database, Location::Postgres);
-        plan
+        self.nodes.iter().map(move |(folder, keys)| {
+            let text = configuration(with_mqtt, &format!("{keys}{extra}"));
+            Plan::new(&Source::from_text(folder.path().join("messaging.toml"), text), &self.modules).unwrap()
+        })
     }
 
     async fn start(self, extra: &str) -> Embedded {
-        let daemon = Daemon::start(self.plan(extra)).await.unwrap();
-        let target = Target::at(&daemon.context.config().data_dir).unwrap();
-        Embedded { target, daemon, home: self }
+        let mut daemons = Vec::new();
+        for plan in Vec::from_iter(self.plans(extra)) {
+            daemons.push(Daemon::start(plan).await.unwrap());
+        }
+        let target =
+            Target::balancing(daemons.iter().map(|daemon| Target::at(&daemon.context.config().data_dir).unwrap()));
+        Embedded { target, daemons, home: self }
     }
 }
 
@@ -46,25 +48,45 @@ impl Embedded {
     }
 
     pub async fn start(modules: &[ModuleKind], extra: &str) -> Self {
-        let postgres = match std::env::var("TEST_POSTGRES_URL") {
-            Ok(server) => Some(new_database(&server).await),
-            Err(_) => None,
+        Embedded::with_nodes(&["a", "b"], modules, extra).await
+    }
+
+    /// For a test of what a node does by itself.
+    pub async fn start_alone(modules: &[ModuleKind], extra: &str) -> Self {
+        Embedded::with_nodes(&["a"], modules, extra).await
+    }
+
+    async fn with_nodes(names: &[&str], modules: &[ModuleKind], extra: &str) -> Self {
+        let keys = match cluster::Servers::from_environment() {
+            Some(servers) => {
+                let database = servers.new_database().await;
+                names.iter().map(|name| servers.keys(name, &database)).collect()
+            }
+            None => vec![String::new()],
         };
-        Home { folder: TempDir::new().unwrap(), modules: modules.into(), postgres }.start(extra).await
+        let nodes = keys.into_iter().map(|keys| (TempDir::new().unwrap(), keys)).collect();
+        Home { modules: modules.into(), nodes }.start(extra).await
     }
 
     /// Stops it cleanly and starts it on the same data, with this configuration and new ports.
     pub async fn restart(self, extra: &str) -> Self {
-        self.daemon.stop().await;
+        for daemon in self.daemons {
+            daemon.stop().await;
+        }
         self.home.start(extra).await
     }
 
     pub fn reload(&self, extra: &str) {
-        self.daemon.reload(Ok(self.home.plan(extra)));
+        self.daemons.iter().zip(self.home.plans(extra)).for_each(|(daemon, plan)| daemon.reload(Ok(plan)));
     }
 
+    pub fn is_cluster(&self) -> bool {
+        self.context().cluster.is_some()
+    }
+
+    /// The first node's.
     pub fn context(&self) -> &Arc<Context> {
-        &self.daemon.context
+        &self.daemons[0].context
     }
 
     /// The number that a query gives.
@@ -86,12 +108,4 @@ impl Deref for Embedded {
     fn deref(&self) -> &Target {
         &self.target
     }
-}
-
-/// `server` is a URL without a database's name.
-async fn new_database(server: &str) -> String {
-    let name = format!("test_{:x}", u64::from_ne_bytes(auth::random_bytes()));
-    let mut connection = PgConnection::connect(&format!("{server}/postgres")).await.unwrap();
-    sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
-    format!("{server}/{name}")
 }

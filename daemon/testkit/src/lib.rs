@@ -1,8 +1,10 @@
 //! Starts a daemon for a test and speaks to it. Everything here panics on failure.
 //!
-//! With `TEST_POSTGRES_URL` set, each [`Embedded`] daemon gets a new database on that server in place of SQLite.
+//! Under `.ci/with-servers`, each [`Embedded`] daemon is a cluster of two nodes on a new PostgreSQL database, and
+//! requests and connections go to them in turn.
 
 pub mod chat;
+mod cluster;
 mod embedded;
 pub mod jobs;
 mod mock;

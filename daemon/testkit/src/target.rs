@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 #[derive(Clone)]
 pub struct Target {
-    listeners: HashMap<String, SocketAddr>,
+    /// Each listener's address on every node, and whose turn it is.
+    listeners: HashMap<String, (Vec<SocketAddr>, Arc<AtomicUsize>)>,
     pub admin_token: String,
     http: Client,
 }
@@ -49,15 +52,25 @@ impl Target {
     pub(crate) fn at(folder: &Path) -> Option<Self> {
         let read = |name| std::fs::read_to_string(folder.join(name)).ok();
         let listener = |line: &str| {
-            line.split_once(' ').map(|(name, at)| (name.to_owned(), at.parse::<Address>().unwrap().socket))
+            line.split_once(' ')
+                .map(|(name, at)| (name.to_owned(), (vec![at.parse::<Address>().unwrap().socket], Arc::default())))
         };
         let listeners = read(data_dir::LISTENERS)?.lines().filter_map(listener).collect();
         let http = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         Some(Target { listeners, admin_token: read(data_dir::ADMIN_TOKEN)?.trim().into(), http })
     }
 
+    pub(crate) fn balancing(mut nodes: impl Iterator<Item = Target>) -> Self {
+        let mut all = nodes.next().unwrap();
+        for (name, (addresses, _)) in nodes.flat_map(|node| node.listeners) {
+            all.listeners.get_mut(&name).unwrap().0.extend(addresses);
+        }
+        all
+    }
+
     pub fn address(&self, listener: &str) -> SocketAddr {
-        self.listeners[listener]
+        let (addresses, turn) = &self.listeners[listener];
+        addresses[turn.fetch_add(1, Ordering::Relaxed) % addresses.len()]
     }
 
     /// A request without a login. A path that does not start with `/` is under `/api/v1/`.

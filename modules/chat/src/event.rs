@@ -4,13 +4,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use messaging_core::auth::{ANONYMOUS_ID, Auth, User};
 use messaging_core::clock::{Millis, Time};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::fmt::Write;
 use utoipa::ToSchema;
 
 /// The first five are stored, under these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = ChatEventType)]
 pub enum Kind {
@@ -87,7 +87,7 @@ struct Content<'a> {
 }
 
 /// An event, encoded once for all its readers.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Event {
     pub kind: Kind,
     pub position: Option<i64>,

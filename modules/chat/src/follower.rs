@@ -5,7 +5,7 @@ use crate::live::Place;
 use crate::room::{self, Room};
 use crate::{Chat, history, sql};
 use messaging_core::auth::{Action, Principal};
-use messaging_core::{Error, Refusal, clock};
+use messaging_core::{Error, Refusal, StoreError, clock};
 use std::sync::Arc;
 use tokio::sync::watch;
 
@@ -125,6 +125,11 @@ impl Follower {
     /// The session's next poll goes on from here.
     pub fn remember(&self) {
         self.room.live.lock().remember(self.who.user.id, &self.session, self.place);
+    }
+
+    /// And so it does on any other node.
+    pub async fn share(&self) -> Result<(), StoreError> {
+        self.chat.share_poll(&self.room, &self.who, &self.session, self.place.position).await
     }
 }
 

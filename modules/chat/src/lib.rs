@@ -4,6 +4,7 @@
 
 mod bus;
 mod config;
+mod elsewhere;
 mod event;
 mod follower;
 mod history;
@@ -38,6 +39,7 @@ impl Module for Chat {
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let chat = Arc::new(Chat::new(setup.context.clone(), config));
         setup.add_keeper(Rooms::new(chat.clone()));
+        setup.context.cluster.iter().for_each(|cluster| cluster.open(elsewhere::Presence::new(chat.clone())));
         setup.own::<Rooms>(PREFIX, Arc::new(bus::Door(chat.clone())));
         chat
     }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// How long a session's position outlasts its last heartbeat.
-const SESSION_LIFETIME: Millis = 300_000;
+pub const SESSION_LIFETIME: Millis = 300_000;
 const MAX_SESSIONS: usize = 1000;
 const MAX_SESSION_BYTES: usize = 128;
 /// A reader who is further behind reads from disk, and misses joins, leaves and typing.
@@ -24,6 +24,14 @@ pub struct Place {
     pub position: i64,
     /// Among the recent ones, stored or not.
     pub serial: u64,
+}
+
+/// A [`Place`] as another node can use it.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct LastPoll {
+    pub position: i64,
+    pub arrived: i64,
+    pub time: Millis,
 }
 
 struct Recent {
@@ -48,6 +56,10 @@ struct Visitor {
     /// What was said after this position is no history to them.
     arrived: i64,
     sessions: HashMap<String, Session>,
+    /// One of those makes them present.
+    is_here: bool,
+    /// The other nodes on which they are.
+    nodes: Vec<i64>,
     is_present: bool,
     typed_at: Millis,
 }
@@ -63,6 +75,8 @@ pub struct Live {
     present_json: Option<Arc<str>>,
     /// Joins, leaves and typing that the bus has not had yet.
     pub unpublished: Vec<Arc<Event>>,
+    /// Who has come to be present on this node, with where they arrived, or has ceased to be.
+    pub unadvertised: Vec<(i64, Option<i64>)>,
 }
 
 impl Live {
@@ -131,11 +145,42 @@ impl Live {
         }
         let session = visitor.sessions.entry(session.into()).or_default();
         (session.holds, session.heartbeat, session.has_left) = (session.holds + 1, now, false);
-        let place = session.place;
-        if !std::mem::replace(&mut visitor.is_present, true) {
+        let (place, arrived) = (session.place, visitor.arrived);
+        if !std::mem::replace(&mut visitor.is_here, true) {
+            self.unadvertised.push((who.user.id, Some(arrived)));
+        }
+        self.join(who, now);
+        Ok(place)
+    }
+
+    fn join(&mut self, who: &Principal, now: Millis) {
+        if !std::mem::replace(&mut self.visitor(who).is_present, true) {
             self.announce(Kind::Join, who, now);
         }
-        Ok(place)
+    }
+
+    pub fn arrive_elsewhere(&mut self, who: &Principal, node: i64, arrived: i64, now: Millis) {
+        let visitor = self.visitor(who);
+        visitor.nodes.push(node);
+        visitor.arrived = visitor.arrived.min(arrived);
+        self.join(who, now);
+    }
+
+    pub fn leave_elsewhere(&mut self, user_id: i64, node: i64) {
+        self.visitors.entry(user_id).and_modify(|visitor| visitor.nodes.retain(|&other| other != node));
+    }
+
+    /// The session's next poll goes on from where one on another node stopped.
+    pub fn adopt(&mut self, who: &Principal, session: String, poll: LastPoll, now: Millis) {
+        let unseen = self
+            .recent
+            .iter()
+            .find(|it| it.event.position.map_or(it.event.time > poll.time, |position| position > poll.position));
+        let place = Place { position: poll.position, serial: unseen.map_or(self.serial, |it| it.serial - 1) };
+        let visitor = self.visitor(who);
+        visitor.arrived = visitor.arrived.min(poll.arrived);
+        let session = visitor.sessions.entry(session).or_insert(Session { has_left: true, ..Session::default() });
+        (session.place, session.heartbeat) = (Some(place), now);
     }
 
     fn visitor(&mut self, who: &Principal) -> &mut Visitor {
@@ -143,6 +188,8 @@ impl Live {
             who: Principal::standing(who.user.clone(), &who.client),
             arrived: self.last,
             sessions: HashMap::default(),
+            is_here: false,
+            nodes: Vec::new(),
             is_present: false,
             typed_at: 0,
         })
@@ -205,16 +252,21 @@ impl Live {
             let is_within = |session: &Session, time| session.holds > 0 || now < session.heartbeat + time;
             let may_stay = may_read(&visitor.who);
             visitor.sessions.retain(|_, session| may_stay && is_within(session, SESSION_LIFETIME.max(lapse)));
-            if visitor.is_present
+            visitor.nodes.retain(|_| may_stay);
+            if visitor.is_here
                 && !visitor
                     .sessions
                     .values()
                     .any(|session| is_within(session, if session.has_left { 0 } else { lapse }))
             {
+                visitor.is_here = false;
+                self.unadvertised.push((visitor.who.user.id, None));
+            }
+            if visitor.is_present && !visitor.is_here && visitor.nodes.is_empty() {
                 visitor.is_present = false;
                 left.push(visitor.who.clone());
             }
-            !visitor.sessions.is_empty()
+            !visitor.sessions.is_empty() || visitor.is_present
         });
         left.iter().for_each(|who| self.announce(Kind::Leave, who, now));
         if self.is_deserted() {

@@ -1,6 +1,7 @@
 //! The module's state outside the writer.
 
 use crate::Config;
+use crate::elsewhere::{Presence, Seat};
 use crate::event::Event;
 use crate::live::Live;
 use crate::room::{self, Record, Room};
@@ -70,6 +71,12 @@ impl Chat {
         room.wake_followers();
     }
 
+    pub(crate) fn show_event(&self, name: &str, event: Event) {
+        let Some(room) = self.rooms.read().get(name).cloned() else { return };
+        room.live.lock().handle_event(Arc::new(event));
+        room.wake_followers();
+    }
+
     /// The room stays known until its sessions have ended, so that their next polls hear of this.
     pub(crate) fn show_deletion(&self, record: &Record, event: Event) {
         // While the room can still say who may know.
@@ -97,6 +104,12 @@ impl Chat {
                 }
                 (false, true) => drop(self.visited.lock().remove(&room.record().id)),
                 _ => (),
+            }
+            for (user_id, arrived) in live.unadvertised.drain(..) {
+                self.context
+                    .cluster
+                    .iter()
+                    .for_each(|cluster| cluster.advertise::<Presence>(&Seat::new(room, user_id), arrived.as_ref()));
             }
             (outcome, std::mem::take(&mut live.unpublished))
         };

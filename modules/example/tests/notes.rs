@@ -3,8 +3,11 @@ use messaging_testkit::Embedded;
 use messaging_testkit::mqtt::*;
 
 async fn start(extra: &str) -> Embedded {
-    Embedded::start(&[ModuleKind::of::<messaging_mqtt::Broker>(), ModuleKind::of::<messaging_example::Notes>()], extra)
-        .await
+    Embedded::start_alone(
+        &[ModuleKind::of::<messaging_mqtt::Broker>(), ModuleKind::of::<messaging_example::Notes>()],
+        extra,
+    )
+    .await
 }
 
 #[tokio::test]

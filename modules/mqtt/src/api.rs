@@ -1,8 +1,7 @@
 //! The admin's routes for clients and stored sessions.
 
 use crate::Broker;
-use crate::client::Client;
-use crate::codec::{Fault, Reason, SubscribeOptions};
+use crate::census::{MqttClient, MqttSubscription, Search};
 use crate::sessions::{Selection, Sessions, sql};
 use axum::Json;
 use axum::extract::State;
@@ -51,81 +50,10 @@ fn only_one<T>(mut found: Vec<T>, what: &str, client_id: &str) -> Result<T, Refu
     }
 }
 
-#[derive(Serialize, ToSchema)]
-struct MqttSubscription {
-    filter: String,
-    qos: u8,
-    no_local: bool,
-    retain_as_published: bool,
-    identifier: Option<u32>,
-}
-
-impl MqttSubscription {
-    fn new(filter: &str, SubscribeOptions { delivery, .. }: SubscribeOptions) -> Self {
-        MqttSubscription {
-            filter: filter.into(),
-            qos: delivery.qos as u8,
-            no_local: delivery.no_local,
-            retain_as_published: delivery.retain_as_published,
-            identifier: delivery.identifier.map(u32::from),
-        }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-struct MqttClient {
-    #[serde(skip)]
-    key: i64,
-    client_id: String,
-    /// Null without a login.
-    user: Option<String>,
-    address: String,
-    version: &'static str,
-    transport: &'static str,
-    #[schema(format = DateTime)]
-    connected_at: String,
-    /// Seconds.
-    keep_alive: u16,
-    stored_session: bool,
-    /// Messages that were sent and are not acknowledged.
-    in_flight: usize,
-    buffered_bytes: usize,
-    dropped: u64,
-    /// Only when one client is asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subscriptions: Option<Vec<MqttSubscription>>,
-}
-
-impl From<&Client> for MqttClient {
-    fn from(client: &Client) -> Self {
-        let outbound = &client.mailbox.lock().outbound;
-        MqttClient {
-            key: client.key,
-            client_id: client.id().into(),
-            user: (!client.principal.is_anonymous()).then(|| client.principal.user.name.to_string()),
-            address: client.peer.address.to_string(),
-            version: client.dialect.version.name(),
-            transport: if client.is_websocket { "websocket" } else { "tcp" },
-            connected_at: clock::rfc3339(client.connected_at),
-            keep_alive: client.keep_alive,
-            stored_session: client.session().is_some(),
-            in_flight: outbound.in_flight(),
-            buffered_bytes: outbound.buffered(),
-            dropped: outbound.dropped,
-            subscriptions: None,
-        }
-    }
-}
-
-fn clients_of(broker: &Broker, whose: &Whose, admit: impl Fn(&Client) -> bool) -> Result<Vec<Arc<Client>>, Refusal> {
-    let (user_id, mut clients) = (whose.user_id(broker)?, broker.clients());
-    clients.retain(|client| user_id.is_none_or(|id| id == client.principal.user.id) && admit(client));
-    Ok(clients)
-}
-
-fn find_client(broker: &Broker, whose: &Whose, client_id: &str) -> Result<Arc<Client>, Refusal> {
+async fn find_client(broker: &Broker, whose: &Whose, client_id: &str) -> Result<MqttClient, Refusal> {
     let client_id = whose.client_id.as_deref().unwrap_or(client_id);
-    only_one(clients_of(broker, whose, |client| client.id() == client_id)?, "connection", client_id)
+    let search = Search { user_id: whose.user_id(broker)?, client_id: Some(client_id.into()), after: 0, limit: 2 };
+    only_one(broker.find_clients(search).await, "connection", client_id)
 }
 
 /// List connected clients
@@ -138,10 +66,10 @@ async fn list_clients(
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<MqttClient>>, Problem> {
     let (after, limit) = (paging.after::<i64>()?, paging.limit()?);
-    let mut clients = clients_of(&broker, &whose, |client| client.key > after)?;
-    clients.sort_unstable_by_key(|client| client.key);
-    let items = clients.iter().take(limit + 1).map(|client| MqttClient::from(&**client)).collect();
-    Ok(Json(List::page(items, limit, |client: &MqttClient| client.key)))
+    let items = broker
+        .find_clients(Search { user_id: whose.user_id(&broker)?, client_id: None, after, limit: limit + 1 })
+        .await;
+    Ok(Json(List::page(items, limit, |client: &MqttClient| client.number)))
 }
 
 /// Show a connected client
@@ -153,12 +81,7 @@ async fn get_client(
     Path(client_id): Path<String>,
     Query(whose): Query<Whose>,
 ) -> Result<Json<MqttClient>, Problem> {
-    let client = find_client(&broker, &whose, &client_id)?;
-    let mut subscriptions = Vec::from_iter(
-        client.subscriptions.lock().iter().map(|(filter, it)| MqttSubscription::new(filter, it.options)),
-    );
-    subscriptions.sort_unstable_by(|a, b| a.filter.cmp(&b.filter));
-    Ok(Json(MqttClient { subscriptions: Some(subscriptions), ..MqttClient::from(&*client) }))
+    Ok(Json(find_client(&broker, &whose, &client_id).await?))
 }
 
 /// Disconnect a client
@@ -172,9 +95,7 @@ async fn disconnect_client(
     Path(client_id): Path<String>,
     Query(whose): Query<Whose>,
 ) -> Result<StatusCode, Problem> {
-    let client = find_client(&broker, &whose, &client_id)?;
-    client.close(Fault::new(Reason::ADMINISTRATIVE_ACTION, "an admin disconnected the client"));
-    client.wait_until_gone().await;
+    broker.close_client(find_client(&broker, &whose, &client_id).await?).await;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -53,7 +53,7 @@ impl Broker {
     pub(crate) fn new(context: Arc<Context>, mut config: Config) -> Self {
         let bridges =
             std::mem::take(&mut config.bridges).into_iter().map(|(name, table)| Bridge::new(name, table)).collect();
-        let (clients, live_groups, statistics) = Default::default();
+        let ((clients, statistics), live_groups) = (Default::default(), LiveGroups::new(&context));
         Broker {
             context,
             config: ArcSwap::from_pointee(config),

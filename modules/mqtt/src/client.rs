@@ -46,6 +46,8 @@ pub struct Client {
     pub dialect: Dialect,
     pub is_websocket: bool,
     pub is_bridge: bool,
+    /// It asked for a session that outlasts the connection.
+    pub is_lasting: bool,
     /// Seconds; 0 for none.
     pub keep_alive: u16,
     /// How many messages may be unacknowledged.

@@ -3,6 +3,7 @@
 mod api;
 mod bridge;
 mod broker;
+mod census;
 mod client;
 mod codec;
 mod config;
@@ -46,7 +47,9 @@ impl Module for Broker {
         let broker = Broker::new(setup.context.clone(), config);
         setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, broker.cap()));
         bridge::join(&broker.bridges, setup);
-        Arc::new(broker)
+        let broker = Arc::new(broker);
+        setup.context.cluster.iter().for_each(|cluster| cluster.open(census::Census(broker.clone())));
+        broker
     }
 
     fn routes(self: Arc<Self>) -> OpenApiRouter {
@@ -57,7 +60,7 @@ impl Module for Broker {
         self.context.spawn_until_stop(self.clone().follow_logins());
         self.context.spawn_until_stop(self.clone().publish_statistics());
         for bridge in &self.bridges {
-            self.context.spawn_until_stop(bridge.clone().run(self.context.clone()));
+            self.context.spawn_until_stop(bridge.clone().run_on_one_node(self.context.clone()));
         }
         for listener in listeners {
             let broker = self.clone();
@@ -77,9 +80,11 @@ impl Module for Broker {
     }
 
     async fn status(&self) -> serde_json::Value {
-        let mut status =
-            self.report().await.map_or_else(|error| json!({"problem": error.to_string()}), |report| json!(report));
-        bridge::add_status(&self.bridges, &mut status);
+        let mut status = self
+            .report_of_all_nodes()
+            .await
+            .map_or_else(|error| json!({"problem": error.to_string()}), |report| json!(report));
+        bridge::add_status(&self.context, &self.bridges, &mut status);
         status
     }
 

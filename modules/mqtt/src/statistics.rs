@@ -1,6 +1,7 @@
 //! The broker's counters, and Mosquitto's `$SYS` topics made from them.
 
 use crate::Broker;
+use crate::census::{Answer, Question};
 use crate::client::Client;
 use crate::outbound::Delivery;
 use crate::sessions::{LongBacklog, Sessions, sql};
@@ -9,7 +10,7 @@ use messaging_core::bus::{Matched, Message, Qos};
 use messaging_core::metrics::Metrics;
 use messaging_core::{Error, retained, topic};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -54,19 +55,39 @@ impl Statistics {
     }
 }
 
-#[derive(Default, Serialize)]
-pub struct Report {
+/// What each node counts for itself.
+#[derive(Serialize, Deserialize)]
+pub struct Traffic {
     clients: u64,
     subscriptions: u64,
-    stored_sessions: u64,
-    offline_sessions: u64,
-    queued_messages: u64,
     messages_received: u64,
     messages_sent: u64,
     messages_refused: u64,
     messages_dropped: u64,
     bytes_received: u64,
     bytes_sent: u64,
+}
+
+impl Traffic {
+    fn add(&mut self, other: &Traffic) {
+        self.clients += other.clients;
+        self.subscriptions += other.subscriptions;
+        self.messages_received += other.messages_received;
+        self.messages_sent += other.messages_sent;
+        self.messages_refused += other.messages_refused;
+        self.messages_dropped += other.messages_dropped;
+        self.bytes_received += other.bytes_received;
+        self.bytes_sent += other.bytes_sent;
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    traffic: Traffic,
+    stored_sessions: u64,
+    offline_sessions: u64,
+    queued_messages: u64,
     long_backlogs: Vec<LongBacklog>,
     #[serde(skip)]
     retained: u64,
@@ -74,21 +95,21 @@ pub struct Report {
 
 impl Report {
     pub fn add_metrics(&self, metrics: &mut Metrics) {
-        metrics.gauge("clients", "Connected clients", self.clients);
-        metrics.gauge("subscriptions", "Their subscriptions", self.subscriptions);
+        metrics.gauge("clients", "Connected clients", self.traffic.clients);
+        metrics.gauge("subscriptions", "Their subscriptions", self.traffic.subscriptions);
         metrics.gauge("stored_sessions", "Stored sessions", self.stored_sessions);
         metrics.gauge("offline_sessions", "Stored sessions without a connection", self.offline_sessions);
         metrics.gauge("queued_messages", "Messages in their backlogs", self.queued_messages);
-        metrics.counter("received_messages", "Messages from clients", self.messages_received);
-        metrics.counter("sent_messages", "Messages to clients", self.messages_sent);
-        metrics.counter("refused_messages", "Publishes that were refused", self.messages_refused);
+        metrics.counter("received_messages", "Messages from clients", self.traffic.messages_received);
+        metrics.counter("sent_messages", "Messages to clients", self.traffic.messages_sent);
+        metrics.counter("refused_messages", "Publishes that were refused", self.traffic.messages_refused);
         metrics.counter(
             "dropped_messages",
             "Messages dropped for slow readers and by `max_backlog`",
-            self.messages_dropped,
+            self.traffic.messages_dropped,
         );
-        metrics.counter("received_bytes", "Bytes from clients", self.bytes_received);
-        metrics.counter("sent_bytes", "Bytes to clients", self.bytes_sent);
+        metrics.counter("received_bytes", "Bytes from clients", self.traffic.bytes_received);
+        metrics.counter("sent_bytes", "Bytes to clients", self.traffic.bytes_sent);
     }
 }
 
@@ -97,50 +118,58 @@ type Reading = fn(&Report, &Broker) -> String;
 const TOPICS: &[(&str, Reading)] = &[
     ("$SYS/broker/version", |_, _| format!("messagingd version {}", env!("CARGO_PKG_VERSION"))),
     ("$SYS/broker/uptime", |_, broker| format!("{} seconds", broker.started.elapsed().as_secs())),
-    ("$SYS/broker/clients/connected", |now, _| now.clients.to_string()),
-    ("$SYS/broker/clients/active", |now, _| now.clients.to_string()),
+    ("$SYS/broker/clients/connected", |now, _| now.traffic.clients.to_string()),
+    ("$SYS/broker/clients/active", |now, _| now.traffic.clients.to_string()),
     ("$SYS/broker/clients/disconnected", |now, _| now.offline_sessions.to_string()),
     ("$SYS/broker/clients/inactive", |now, _| now.offline_sessions.to_string()),
-    ("$SYS/broker/clients/total", |now, _| (now.clients + now.offline_sessions).to_string()),
+    ("$SYS/broker/clients/total", |now, _| (now.traffic.clients + now.offline_sessions).to_string()),
     ("$SYS/broker/clients/maximum", |_, broker| broker.statistics.most_clients.load(Ordering::Relaxed).to_string()),
-    ("$SYS/broker/subscriptions/count", |now, _| now.subscriptions.to_string()),
+    ("$SYS/broker/subscriptions/count", |now, _| now.traffic.subscriptions.to_string()),
     ("$SYS/broker/retained messages/count", |now, _| now.retained.to_string()),
     ("$SYS/broker/messages/stored", |now, _| (now.retained + now.queued_messages).to_string()),
     ("$SYS/broker/store/messages/count", |now, _| (now.retained + now.queued_messages).to_string()),
-    ("$SYS/broker/messages/received", |now, _| now.messages_received.to_string()),
-    ("$SYS/broker/messages/sent", |now, _| now.messages_sent.to_string()),
-    ("$SYS/broker/publish/messages/received", |now, _| now.messages_received.to_string()),
-    ("$SYS/broker/publish/messages/sent", |now, _| now.messages_sent.to_string()),
-    ("$SYS/broker/publish/messages/dropped", |now, _| now.messages_dropped.to_string()),
-    ("$SYS/broker/bytes/received", |now, _| now.bytes_received.to_string()),
-    ("$SYS/broker/bytes/sent", |now, _| now.bytes_sent.to_string()),
+    ("$SYS/broker/messages/received", |now, _| now.traffic.messages_received.to_string()),
+    ("$SYS/broker/messages/sent", |now, _| now.traffic.messages_sent.to_string()),
+    ("$SYS/broker/publish/messages/received", |now, _| now.traffic.messages_received.to_string()),
+    ("$SYS/broker/publish/messages/sent", |now, _| now.traffic.messages_sent.to_string()),
+    ("$SYS/broker/publish/messages/dropped", |now, _| now.traffic.messages_dropped.to_string()),
+    ("$SYS/broker/bytes/received", |now, _| now.traffic.bytes_received.to_string()),
+    ("$SYS/broker/bytes/sent", |now, _| now.traffic.bytes_sent.to_string()),
 ];
 
 impl Broker {
-    pub(crate) async fn report(&self) -> Result<Report, Error> {
-        let (counters, store) = (&self.statistics, &self.context.store);
-        let mut report = Report {
+    pub(crate) fn traffic(&self) -> Traffic {
+        let (counters, clients) = (&self.statistics, self.clients());
+        let dropped: u64 = clients.iter().map(|client| client.mailbox.lock().outbound.dropped).sum();
+        Traffic {
+            clients: clients.len() as u64,
+            subscriptions: clients.iter().map(|client| client.subscriptions.lock().len() as u64).sum(),
             messages_received: counters.messages_received.get(),
             messages_sent: counters.messages_sent.get(),
             messages_refused: counters.messages_refused.get(),
-            messages_dropped: counters.messages_dropped.get(),
+            messages_dropped: counters.messages_dropped.get() + dropped,
             bytes_received: counters.bytes_received.get(),
             bytes_sent: counters.bytes_sent.get(),
-            retained: retained::count(store).await?.unsigned_abs(),
-            ..Report::default()
-        };
-        let mut online_sessions = 0;
-        for client in self.clients() {
-            report.clients += 1;
-            report.subscriptions += client.subscriptions.lock().len() as u64;
-            report.messages_dropped += client.mailbox.lock().outbound.dropped;
-            online_sessions += u64::from(client.session().is_some());
         }
-        report.stored_sessions = sql::count(&mut store.read().await?).await?.unsigned_abs();
-        report.offline_sessions = report.stored_sessions.saturating_sub(online_sessions);
+    }
+
+    pub(crate) async fn report(&self) -> Result<Report, Error> {
+        let (traffic, store) = (self.traffic(), &self.context.store);
+        let retained = retained::count(store).await?.unsigned_abs();
+        let (stored_sessions, offline_sessions) = sql::count(&mut store.read().await?).await?;
         let backlogs = store
             .write_with(|sessions: &mut Sessions, unit| Box::pin(async { Ok(sessions.backlog_report(unit).await?) }));
-        (report.queued_messages, report.long_backlogs) = backlogs.await?;
+        let (queued_messages, long_backlogs) = backlogs.await?;
+        Ok(Report { traffic, stored_sessions, offline_sessions, queued_messages, long_backlogs, retained })
+    }
+
+    pub(crate) async fn report_of_all_nodes(&self) -> Result<Report, Error> {
+        let mut report = self.report().await?;
+        for answer in self.ask_others(Question::Traffic).await {
+            if let Answer::Traffic(other) = answer {
+                report.traffic.add(&other);
+            }
+        }
         Ok(report)
     }
 

@@ -18,6 +18,7 @@ mod rule;
 mod rulebook;
 mod service;
 mod sql;
+mod tally;
 mod template;
 mod web;
 mod worker;
@@ -59,6 +60,7 @@ impl Module for Notifications {
         setup.add_keeper(ntfy::Topics::new(service.clone()));
         setup.own::<Pipeline>(inbox::PREFIX, Arc::new(inbox::Inboxes(setup.context.clone())));
         setup.own::<ntfy::Topics>(ntfy::PREFIX, Arc::new(ntfy::Caches(setup.context.clone())));
+        setup.context.cluster.iter().for_each(|cluster| cluster.open(tally::Tallies(service.clone())));
         service.announce_interest();
         service
     }

@@ -4,6 +4,7 @@ use crate::notifiers::Channel;
 use crate::preferences::Preferences;
 use crate::record::Record;
 use crate::resolver::{Offer, Policy};
+use crate::tally::Tally;
 use crate::{Config, sql, worker};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use base64::Engine;
@@ -12,19 +13,15 @@ use foldhash::HashMap;
 use hmac::{Hmac, KeyInit, Mac};
 use messaging_core::auth::{ANONYMOUS_ID, Principal, User};
 use messaging_core::bus::Interest;
-use messaging_core::clock::{Millis, Time};
 use messaging_core::metrics::Metrics;
 use messaging_core::{Context, Module, StoreError};
 use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::Sha256;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use tokio::sync::Notify;
 
-/// A rule's faults are logged at most this often.
-const FAULT_LOG_INTERVAL: Millis = 60_000;
 const LINK_TAG_BYTES: usize = 16;
 
 pub struct Notifications {
@@ -38,35 +35,6 @@ pub struct Notifications {
     pub(crate) ntfy_messages: AtomicU64,
     /// Wakes each notifier's worker. A worker starts with its first delivery.
     bells: Mutex<HashMap<String, Arc<Notify>>>,
-}
-
-/// What a rule has seen since the start.
-#[derive(Clone, Default, Serialize, utoipa::ToSchema)]
-pub struct Tally {
-    pub accepted: u64,
-    pub declined: u64,
-    pub faults: u64,
-    pub last_fault: Option<LastFault>,
-    #[serde(skip)]
-    logged_at: Millis,
-}
-
-#[derive(Clone, Serialize, utoipa::ToSchema)]
-pub struct LastFault {
-    time: Time,
-    topic: String,
-    cause: String,
-}
-
-impl Tally {
-    pub fn add_fault(&mut self, rule: &str, topic: &str, cause: &str, now: Millis) {
-        self.faults += 1;
-        self.last_fault = Some(LastFault { time: Time(now), topic: topic.into(), cause: cause.into() });
-        if now - self.logged_at >= FAULT_LOG_INTERVAL {
-            self.logged_at = now;
-            tracing::warn!(?rule, ?topic, ?cause, count = self.faults, "a rule could not handle an event");
-        }
-    }
 }
 
 pub fn hmac(key: &[u8]) -> Hmac<Sha256> {
@@ -110,6 +78,11 @@ impl Notifications {
         users.iter().any(|user| self.preferences_of(user.id).is_on(policy, &place.name))
             && (policy.offer(&place.name) == Offer::Active
                 || stranger().is_some_and(|it| it.is_let_in(&record.facts.topic)))
+    }
+
+    /// While this daemon is the one that sends deliveries: a number that is another each time it comes to be.
+    pub(crate) fn turn_to_send(&self) -> Option<i64> {
+        self.context.cluster.as_ref().map_or(Some(0), |cluster| cluster.lead())
     }
 
     pub(crate) fn wake_worker(self: &Arc<Self>, notifier: String) {
@@ -179,7 +152,7 @@ impl Notifications {
 
     pub(crate) async fn report(&self) -> Result<Value, StoreError> {
         let (pending, failed) = sql::count_deliveries(&mut self.context.store.read().await?).await?;
-        let (config, tallies) = (self.config.load(), self.tallies.lock());
+        let (tallies, config) = (self.tallies_of_all_nodes().await, self.config.load());
         Ok(json!({
             "rules": config.book.resolvers.len(),
             "accepted_events": tallies.values().map(|tally| tally.accepted).sum::<u64>(),

@@ -10,8 +10,8 @@ use crate::sql::{self, Delivery};
 use foldhash::{HashMap, HashSet};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use messaging_core::StoreError;
 use messaging_core::clock::{self, Millis};
+use messaging_core::{Refusal, StoreError};
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -37,6 +37,8 @@ struct Work {
     busy: HashMap<i64, (usize, Millis)>,
     /// When to read again.
     next_look: Option<Millis>,
+    /// The [`Notifications::turn_to_send`] that they were read in.
+    turn: Option<i64>,
 }
 
 impl Work {
@@ -97,6 +99,14 @@ pub async fn run(service: Arc<Notifications>, notifier: String, bell: Arc<Notify
         let traits =
             |channel: &Channel| (channel.notifier.at_once(), channel.notifier.addressee() == Addressee::OwnAddress);
         let (at_once, is_fair) = service.config.load().book.channels.get(&notifier).map_or((BATCH, false), traits);
+        let turn = service.turn_to_send();
+        if std::mem::replace(&mut work.turn, turn) != turn {
+            work.ready.drain(..).for_each(|(delivery, _)| _ = work.taken.remove(&delivery.id));
+            work.look_by(0);
+        }
+        if turn.is_none() && work.next_look.is_some() {
+            work.next_look = Some(clock::after(clock::now(), PAUSE_AFTER_STORE_ERROR));
+        }
         let may_read = work.ready.is_empty() && under_way.len() < at_once;
         if may_read
             && work.next_look.is_some_and(|time| time <= clock::now())
@@ -107,7 +117,7 @@ pub async fn run(service: Arc<Notifications>, notifier: String, bell: Arc<Notify
         while under_way.len() < at_once
             && let Some((delivery, record, put_off)) = work.take_next(is_fair)
         {
-            under_way.push(deliver(&service, delivery, record, put_off));
+            under_way.push(deliver(&service, delivery, record, put_off, turn));
         }
         let wake_at = if work.ready.is_empty() { work.next_look } else { Some(clock::now() + SLOW_AFTER) };
         let pause = wake_at.filter(|_| under_way.len() < at_once).map(|time| clock::until(time).min(LONGEST_SLEEP));
@@ -129,6 +139,7 @@ async fn deliver(
     delivery: Delivery,
     record: Option<Arc<Record>>,
     put_off: Option<Millis>,
+    turn: Option<i64>,
 ) -> Ended {
     let outcome = match (record, put_off) {
         (None, _) => Ok(Outcome::Skipped("its event is gone")),
@@ -137,7 +148,18 @@ async fn deliver(
     };
     let outcome = outcome.unwrap_or_else(|_| Outcome::Tried(Err(Failure::lasting("the notifier panicked"))));
     let (id, user_id) = (delivery.id, delivery.user_id);
-    let settled = service.context.store.write(0, |writer| Box::pin(Pipeline::settle(writer, delivery, outcome))).await;
+    let settled = service
+        .context
+        .store
+        .write(0, move |writer| {
+            Box::pin(async move {
+                match writer.unit.leads() && turn == Some(writer.unit.node()) {
+                    true => Pipeline::settle(writer, delivery, outcome).await,
+                    false => Err(Refusal::conflict("another node has taken the delivery over").into()),
+                }
+            })
+        })
+        .await;
     if settled.is_err() {
         tokio::time::sleep(PAUSE_AFTER_STORE_ERROR).await;
     }

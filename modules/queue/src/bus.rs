@@ -96,7 +96,8 @@ impl Owner for Desk {
             ))
             .into());
         }
-        let lease = -service.context.bus.new_key();
+        let node = service.context.cluster.as_ref().map_or(0, |cluster| cluster.roster().borrow().own);
+        let lease = Lease::held_by(node, service.context.bus.new_key());
         service.holders.insert(lease);
         Ok(Some(Arc::new(Worker { service, who: ask.reader, address, lease, credit: ask.credit.unwrap_or(1) })))
     }

@@ -128,7 +128,7 @@ impl Content {
         bytes.put_i64(self.sender);
         bytes.put_u32(details.len() as u32);
         bytes.put_slice(&details);
-        self.message.encode(&mut bytes);
+        self.message.view().encode(&mut bytes);
         bytes
     }
 

@@ -45,9 +45,10 @@ impl Module for Relay {
     }
 
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
-        let (context, stream) = (setup.context.clone(), stream::Shared::new(&config));
+        let (context, stream) = (setup.context.clone(), stream::Shared::new(&config, setup.context.cluster.clone()));
         let relay =
             Arc::new(Relay { context, config: ArcSwap::from_pointee(config), stream, feeds: Default::default() });
+        setup.context.cluster.iter().for_each(|cluster| cluster.open(stream::Streams(relay.clone())));
         setup.add_keeper(stream::Checkpoints);
         setup.add_keeper(feed::Feeds::new(relay.clone()));
         setup.own::<stream::Checkpoints>(stream::PREFIX, Arc::new(stream::Deliveries));
@@ -69,7 +70,7 @@ impl Module for Relay {
     }
 
     async fn status(&self) -> serde_json::Value {
-        self.stream.status()
+        self.report().await.into_status()
     }
 
     async fn metrics(&self, metrics: &mut Metrics) {

@@ -2,13 +2,14 @@
 
 use super::hashes::Hash;
 use super::sql::{self, TokenRecord, UserRecord};
-use super::{ADMIN, Auth, SESSION_LIFETIME, check_name, secrets};
+use super::{ADMIN, Auth, SESSION_LIFETIME, SignOut, check_name, secrets};
 use crate::clock::{self, Millis};
 use crate::config::nearest;
-use crate::store::{Keeper, Store, Unit, Writer};
+use crate::store::{Keeper, Note, Store, Unit, Writer};
 use crate::{Error, Refusal, RefusalKind, StoreError};
 use async_trait::async_trait;
 
+const NAME: &str = "accounts";
 const MAX_SESSIONS: usize = 100;
 const MAX_TOKENS: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 256;
@@ -42,6 +43,21 @@ pub(crate) struct Accounts(pub Auth);
 
 #[async_trait]
 impl Keeper for Accounts {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    /// The note is the name of a user who has changed.
+    async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        let name: String = note.read()?;
+        let user = sql::user(&mut unit.db, &name).await?;
+        self.0.change(|directory| match user {
+            Some(user) => directory.put(user),
+            None => directory.remove(&name),
+        });
+        Ok(())
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         let records = sql::all_users(&mut unit.db).await?;
         self.0.change(|directory| directory.replace_all(records));
@@ -51,7 +67,7 @@ impl Keeper for Accounts {
     async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
         let Some((id, name, end)) = sql::first_session_to_end(&mut unit.db).await? else { return Ok(None) };
         if end <= unit.now() {
-            Error::split(self.revoke_token(unit, &name, id).await)?.map_err(StoreError::new)?;
+            Error::split(self.remove_token(unit, &name, id).await)?.map_err(StoreError::new)?;
         }
         Ok(Some(end))
     }
@@ -91,6 +107,10 @@ impl Accounts {
                 .extract_if(.., |token| token.expires_at.is_some() && Some(token.digest) != change.own_session)
             {
                 sql::delete_token(&mut unit.db, session.id).await?;
+            }
+            let own = user.tokens.iter().find(|token| Some(token.digest) == change.own_session);
+            if !new {
+                unit.sign_out(user.id, SignOut::AllBut(own.map(|token| token.id)));
             }
         }
         if new {
@@ -157,6 +177,7 @@ impl Accounts {
         check_not_last_admin(unit, &user).await?;
         sql::delete_user(&mut unit.db, user.id).await?;
         let auth = accounts.0.clone();
+        unit.tell(NAME, || name);
         unit.after_commit(move || auth.change(|directory| directory.remove(&user.name)));
         Ok(writer.erase_user(user.id).await?)
     }
@@ -172,15 +193,15 @@ impl Accounts {
     }
 
     /// Past their limit, the user's oldest session gives way.
-    pub async fn add_session(&self, unit: &mut Unit, name: &str) -> Result<String, Error> {
+    pub async fn add_session(&self, unit: &mut Unit, name: &str, from: std::net::IpAddr) -> Result<String, Error> {
         let sessions =
             Vec::from_iter(existing(unit, name).await?.tokens.into_iter().filter(|token| token.expires_at.is_some()));
         if sessions.len() >= MAX_SESSIONS {
-            self.revoke_token(unit, name, sessions[0].id).await?;
+            self.remove_token(unit, name, sessions[0].id).await?;
         }
         let end = clock::after(unit.now(), SESSION_LIFETIME);
         unit.wake_at::<Self>(end);
-        Ok(self.add_login(unit, name, Some("a browser".into()), Some(end)).await?.1)
+        Ok(self.add_login(unit, name, Some(format!("a browser at {from}")), Some(end)).await?.1)
     }
 
     async fn add_login(
@@ -205,16 +226,25 @@ impl Accounts {
     }
 
     pub async fn revoke_token(&self, unit: &mut Unit, name: &str, id: i64) -> Result<(), Error> {
+        let user_id = self.remove_token(unit, name, id).await?;
+        unit.sign_out(user_id, SignOut::One(id));
+        Ok(())
+    }
+
+    /// Returns the user's id.
+    async fn remove_token(&self, unit: &mut Unit, name: &str, id: i64) -> Result<i64, Error> {
         let mut user = existing(unit, name).await?;
         let index = user.tokens.iter().position(|token| token.id == id);
         user.tokens.remove(index.ok_or_else(|| Refusal::not_found(format!("the user {name:?} has no token {id}")))?);
         sql::delete_token(&mut unit.db, id).await?;
+        let user_id = user.id;
         self.show_after_commit(unit, user);
-        Ok(())
+        Ok(user_id)
     }
 
     fn show_after_commit(&self, unit: &mut Unit, user: UserRecord) {
         let auth = self.0.clone();
+        unit.tell(NAME, || &user.name);
         unit.after_commit(move || auth.change(|directory| directory.put(user)));
     }
 

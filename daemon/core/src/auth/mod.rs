@@ -20,6 +20,7 @@ pub(crate) use roles::Roles;
 pub use roles::{ADMIN, ANONYMOUS, Action, Grant, Reach, Role};
 pub(crate) use secrets::token_digest;
 pub use secrets::{loggable, random_bytes};
+pub use sessions::SignOut;
 pub(crate) use sessions::{LINK_LIFETIME, SESSION_LIFETIME};
 pub(crate) use sql::{TokenRecord, UserRecord};
 

@@ -1,7 +1,8 @@
 //! Links that sign a browser in once. Its session is then a token that expires.
 
+use super::User;
 use super::secrets::{self, Digest};
-use super::{Auth, User};
+use crate::{Context, StoreError};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -10,19 +11,52 @@ use std::time::{Duration, Instant};
 pub(crate) const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 pub(crate) const LINK_LIFETIME: Duration = Duration::from_secs(3600);
 
+/// Which of a user's sessions were ended on purpose, by their tokens' ids. That may include some that have expired.
+#[derive(Clone, Copy)]
+pub enum SignOut {
+    One(i64),
+    AllBut(Option<i64>),
+}
+
+impl SignOut {
+    pub fn includes(self, session: i64) -> bool {
+        match self {
+            SignOut::One(id) => id == session,
+            SignOut::AllBut(id) => id != Some(session),
+        }
+    }
+}
+
 /// Each one's user, and when it was made.
 pub(super) type Links = Mutex<HashMap<Digest, (i64, Instant)>>;
 
-impl Auth {
-    pub fn new_link(&self, user: &User) -> String {
-        let (link, mut links) = (secrets::new_token(), self.0.links.lock());
-        links.retain(|_, (_, made_at)| made_at.elapsed() < LINK_LIFETIME);
-        links.insert(secrets::token_digest(link.as_bytes()), (user.id, Instant::now()));
-        link
+impl Context {
+    pub async fn new_link(&self, user: &User) -> Result<String, StoreError> {
+        let link = secrets::new_token();
+        let digest = secrets::token_digest(link.as_bytes());
+        if let Some(cluster) = &self.cluster {
+            cluster.remember(&digest, user.id, LINK_LIFETIME).await?;
+        } else {
+            let mut links = self.auth.0.links.lock();
+            links.retain(|_, (_, made_at)| made_at.elapsed() < LINK_LIFETIME);
+            links.insert(digest, (user.id, Instant::now()));
+        }
+        Ok(link)
     }
 
-    pub(crate) fn use_link(&self, link: &str) -> Option<Arc<User>> {
-        let (user_id, made_at) = self.0.links.lock().remove(&secrets::token_digest(link.as_bytes()))?;
-        self.user_by_id(user_id).filter(|_| made_at.elapsed() < LINK_LIFETIME)
+    pub(crate) async fn use_link(&self, link: &str) -> Result<Option<Arc<User>>, StoreError> {
+        let digest = secrets::token_digest(link.as_bytes());
+        let user_id = match &self.cluster {
+            Some(cluster) => cluster.take(&digest).await?,
+            None => self
+                .auth
+                .0
+                .links
+                .lock()
+                .remove(&digest)
+                .filter(|link| link.1.elapsed() < LINK_LIFETIME)
+                .map(|link| link.0),
+        };
+        Ok(user_id.and_then(|id| self.auth.user_by_id(id)))
     }
 }

@@ -1,6 +1,6 @@
 //! The live way: routing as a function call on the publisher's task.
 
-use super::{Entry, Matches, Message, Qos, Routes, Subscriber};
+use super::{Entry, FIRST_LOCAL_KEY, Matches, Message, Qos, Routes, Subscriber};
 use crate::auth::Principal;
 use crate::{Refusal, topic};
 use smallvec::SmallVec;
@@ -28,6 +28,8 @@ pub enum Way {
 pub struct Courier<'a, 'm> {
     routes: &'a Routes,
     sender: Option<&'a Principal>,
+    /// Subscribers with lower keys are passed by.
+    lowest_key: i64,
     /// The topic that `way` and `receivers` are about.
     topic: SmallVec<[u8; 128]>,
     way: Option<(Qos, bool, Way)>,
@@ -39,8 +41,22 @@ pub struct Courier<'a, 'm> {
 impl<'a, 'm> Courier<'a, 'm> {
     #[inline]
     pub fn new(routes: &'a Routes, sender: Option<&'a Principal>) -> Self {
+        Courier::down_to(i64::MIN, routes, sender)
+    }
+
+    pub(crate) fn within_node(routes: &'a Routes, sender: Option<&'a Principal>) -> Self {
+        Courier::down_to(FIRST_LOCAL_KEY, routes, sender)
+    }
+
+    /// For live messages that were published on another node.
+    pub(crate) fn from_afar(routes: &'a Routes) -> Self {
+        Courier::down_to(0, routes, None)
+    }
+
+    #[inline]
+    fn down_to(lowest_key: i64, routes: &'a Routes, sender: Option<&'a Principal>) -> Self {
         let (topic, receivers, run) = (SmallVec::new(), SmallVec::new(), SmallVec::new());
-        Courier { routes, sender, topic, way: None, receivers_known: false, receivers, run }
+        Courier { routes, sender, lowest_key, topic, way: None, receivers_known: false, receivers, run }
     }
 
     pub fn routes(&self) -> &Routes {
@@ -89,6 +105,8 @@ impl<'a, 'm> Courier<'a, 'm> {
         let way = match message.qos {
             _ if !topic::is_plain(message.topic) => Way::Stored,
             _ if !self.routes.is_kept(message) => Way::Live,
+            // Or a new subscriber on another node could miss it both live and on disk.
+            Qos::AtMostOnce if message.retain && self.routes.is_spread() => Way::Stored,
             Qos::AtMostOnce => Way::LiveAndKept,
             Qos::AtLeastOnce | Qos::ExactlyOnce => Way::Stored,
         };
@@ -102,9 +120,9 @@ impl<'a, 'm> Courier<'a, 'm> {
         if std::mem::replace(&mut self.receivers_known, true) {
             return;
         }
-        let (routes, sender) = (self.routes, self.sender);
+        let Courier { routes, sender, lowest_key, .. } = *self;
         let admit = |entry: &Entry<Arc<dyn Subscriber>>| {
-            let Some(reader) = entry.value.principal() else { return true };
+            let Some(reader) = entry.value.principal() else { return entry.key >= lowest_key };
             !(entry.options.no_local && reader.is_same_client(sender)) && routes.may_read(reader, topic)
         };
         routes.live.find(topic, admit, &mut self.receivers);

@@ -118,35 +118,43 @@ impl Envelope {
         Envelope { hops, ..self }
     }
 
-    /// Appends the stored form, which leaves out the id, the sender and the hop count.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.view().encode(&mut bytes);
+        bytes
+    }
+
+    /// As [`Message::decode`].
+    pub fn decode(input: &mut &[u8]) -> Result<Self, StoreError> {
+        Ok(Envelope::new(Message::decode(input)?, None))
+    }
+}
+
+impl<'a> Message<'a> {
+    /// Appends the stored form, which leaves out the id.
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        out.reserve(19 + self.topic.len() + self.body.len());
+        out.reserve(19 + self.topic.len() + self.properties.len() + self.payload.len());
         out.put_u8(self.qos as u8 | flag(self.retain, RETAIN_FLAG) | flag(self.expires_at.is_some(), EXPIRES_FLAG));
         if let Some(time) = self.expires_at {
             out.put_i64(time);
         }
         out.put_u16(self.topic.len() as u16);
-        out.put_u32(self.properties_length);
-        out.put_u32(self.body.len() as u32 - self.properties_length);
-        out.put_slice(self.topic.as_bytes());
-        out.put_slice(&self.body);
-    }
-
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.encode(&mut bytes);
-        bytes
+        out.put_u32(self.properties.len() as u32);
+        out.put_u32(self.payload.len() as u32);
+        [self.topic.as_bytes(), self.properties, self.payload].into_iter().for_each(|part| out.put_slice(part));
     }
 
     /// Takes one message in stored form off the front of `input`.
-    pub fn decode(input: &mut &[u8]) -> Result<Self, StoreError> {
+    #[inline]
+    pub fn decode(input: &mut &'a [u8]) -> Result<Self, StoreError> {
         let damaged = || StoreError::new("a stored message is damaged");
         let flags = input.try_get_u8()?;
         let expires_at = if flags & EXPIRES_FLAG != 0 { Some(input.try_get_i64()?) } else { None };
         let lengths = [input.try_get_u16()?.into(), input.try_get_u32()?, input.try_get_u32()?];
         let [topic, properties, payload] = lengths.map(|length| input.split_off(..length as usize).ok_or_else(damaged));
-        let message = Message {
+        Ok(Message {
             id: 0,
             topic: str::from_utf8(topic?).map_err(|_| damaged())?,
             properties: properties?,
@@ -154,8 +162,7 @@ impl Envelope {
             qos: Qos::from_number(flags & 3).ok_or_else(damaged)?,
             retain: flags & RETAIN_FLAG != 0,
             expires_at,
-        };
-        Ok(Envelope::new(message, None))
+        })
     }
 }
 

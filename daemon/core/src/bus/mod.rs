@@ -29,6 +29,13 @@ pub const STATISTICS_PREFIX: &str = "$SYS";
 /// What happens in the daemon. Only the daemon publishes there.
 pub const EVENTS_PREFIX: &str = "$events";
 
+/// Keys below this are other nodes'. Those from here up to 0 get only what is published on this node.
+const FIRST_LOCAL_KEY: i64 = -(1 << 62);
+
+pub(crate) fn key_of_node(node: i64) -> i64 {
+    FIRST_LOCAL_KEY - node
+}
+
 /// A handle to the bus.
 #[derive(Clone, Default)]
 pub struct Bus(Arc<Shared>);
@@ -58,7 +65,7 @@ impl Bus {
         interests.extend(interest.map(|interest| (module, interest)));
     }
 
-    /// A key for a new subscriber.
+    /// A key for a new subscriber. In a cluster, one with the negative of its key is not sent other nodes' live messages.
     pub fn new_key(&self) -> i64 {
         self.0.last_key.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -76,8 +83,8 @@ impl Bus {
         routes.list(filter, key, false);
     }
 
-    /// Hands one message to its live subscribers, with no check of the sender's rights and nothing stored.
+    /// Hands one message to its live subscribers on this node, with no check of the sender's rights and nothing stored.
     pub fn deliver(&self, sender: Option<&Principal>, message: Message<'_>) {
-        Courier::new(&self.routes(), sender).deliver_now(message);
+        Courier::within_node(&self.routes(), sender).deliver_now(message);
     }
 }

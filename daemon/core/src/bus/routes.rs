@@ -1,6 +1,6 @@
 //! The routing table: live subscribers, the owners of `$` prefixes, and what keepers want.
 
-use super::{FilterMap, Matched, Message, Owner};
+use super::{FilterMap, Matched, Message, Owner, Qos};
 use crate::auth::{Action, Principal};
 use crate::{Refusal, topic};
 use std::any::TypeId;
@@ -44,7 +44,17 @@ pub struct Routes {
     pub(crate) reserved: Vec<&'static str>,
     prefixes: Vec<Prefix>,
     pub(super) interests: Vec<(&'static str, Arc<dyn Interest>)>,
+    spread: Option<Spread>,
 }
+
+/// In a cluster: the filters and keys of the subscriptions that want other nodes' messages, and who hears when a filter
+/// comes into use or goes out of it.
+struct Spread {
+    subscriptions: BTreeSet<(String, i64)>,
+    tell: Box<FilterWatcher>,
+}
+
+type FilterWatcher = dyn Fn(&str, bool) + Send + Sync;
 
 impl Routes {
     pub(crate) fn add_owner(&mut self, name: &'static str, owner: Arc<dyn Owner>, keeper: TypeId) {
@@ -60,17 +70,25 @@ impl Routes {
         self.prefixes.iter().find(|prefix| prefix.name == first)
     }
 
+    pub(crate) fn spread(&mut self, tell: impl Fn(&str, bool) + Send + Sync + 'static) {
+        self.spread = Some(Spread { subscriptions: BTreeSet::new(), tell: Box::new(tell) });
+    }
+
+    #[inline]
+    pub(super) fn is_spread(&self) -> bool {
+        self.spread.is_some()
+    }
+
     pub(super) fn list(&mut self, filter: &str, key: i64, exists: bool) {
+        if let Some(Spread { subscriptions, tell }) = self.spread.as_mut().filter(|_| key > 0) {
+            set_member(subscriptions, filter, key, exists);
+            tell(filter, subscriptions.range((filter.to_owned(), 0)..).next().is_some_and(|(next, _)| next == filter));
+        }
         let first = topic::split_level(filter).0;
         if let Some(Prefix { subscriptions, version, .. }) =
             self.prefixes.iter_mut().find(|prefix| prefix.name == first)
         {
-            let subscription = (filter.to_owned(), key);
-            *version += u64::from(if exists {
-                subscriptions.insert(subscription)
-            } else {
-                subscriptions.remove(&subscription)
-            });
+            *version += u64::from(set_member(subscriptions, filter, key, exists));
         }
     }
 
@@ -132,11 +150,20 @@ impl Routes {
 
     /// Whether somebody keeps this message, which is not a request to an owner.
     pub(crate) fn is_kept(&self, message: &Message<'_>) -> bool {
-        message.retain || self.interests.iter().any(|(_, interest)| interest.keeps(message))
+        // Only the store gets a message to other nodes without fail.
+        message.retain
+            || (self.is_spread() && message.qos > Qos::AtMostOnce)
+            || self.interests.iter().any(|(_, interest)| interest.keeps(message))
     }
 
     /// Whether storing the message needs space. Clearing a retained value frees some, so it is always let through.
     pub(crate) fn takes_room(&self, message: &Message<'_>) -> bool {
         !(message.retain && message.payload.is_empty()) && self.is_kept(message)
     }
+}
+
+/// Returns whether that changed anything.
+fn set_member(subscriptions: &mut BTreeSet<(String, i64)>, filter: &str, key: i64, exists: bool) -> bool {
+    let subscription = (filter.to_owned(), key);
+    if exists { subscriptions.insert(subscription) } else { subscriptions.remove(&subscription) }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 /// A reader with more than this waiting goes back to the disk.
 const LIVE_BYTES: usize = 256 << 10;
@@ -74,7 +74,7 @@ pub struct TimelineReader {
     position: i64,
     is_behind: bool,
     /// A commit that was in doubt may have added entries that nobody was told of.
-    seen_recoveries: u64,
+    recoveries: watch::Receiver<u64>,
     has_told_position: bool,
 }
 
@@ -93,7 +93,7 @@ impl TimelineReader {
         let last = timeline.last().await?;
         let (key, listener) = (context.bus.new_key(), Arc::<Listener>::default());
         topics.iter().for_each(|topic| context.bus.subscribe(topic, key, Options::default(), listener.clone()));
-        Ok(TimelineReader {
+        let opened = TimelineReader {
             context: context.clone(),
             reader,
             topics,
@@ -102,9 +102,11 @@ impl TimelineReader {
             listener,
             position: after.map_or(last, |after| after.min(last)),
             is_behind: true,
-            seen_recoveries: context.store.recoveries(),
+            recoveries: context.store.recoveries(),
             has_told_position: after.is_some(),
-        })
+        };
+        context.settle().await;
+        Ok(opened)
     }
 
     pub fn into_feed(self) -> Arc<dyn Feed> {
@@ -118,7 +120,10 @@ impl TimelineReader {
             if !entries.is_empty() {
                 return Ok(entries);
             }
-            self.listener.arrived.notified().await;
+            tokio::select! {
+            () = self.listener.arrived.notified() => (),
+            Ok(()) = self.recoveries.changed() => self.is_behind = true,
+            }
         }
     }
 
@@ -126,8 +131,7 @@ impl TimelineReader {
     pub async fn entries_at_hand(&mut self, limit: usize) -> Result<Vec<TimelineEntry>, Error> {
         loop {
             self.topics.iter().try_for_each(|topic| self.reader.check(Action::Subscribe, topic))?;
-            let recoveries = self.context.store.recoveries();
-            self.is_behind |= std::mem::replace(&mut self.seen_recoveries, recoveries) != recoveries;
+            self.is_behind |= self.recoveries.borrow_and_update().has_changed();
             if self.is_behind {
                 let stored = self.timeline.read(self.position, limit).await?;
                 if let Some((position, _)) = stored.last() {

@@ -1,11 +1,14 @@
 //! The core's own settings. Each module reads its table itself.
 
+mod cluster;
 mod jwt;
 mod plan;
 mod review;
 mod source;
 mod values;
 
+pub use cluster::ClusterConfig;
+pub(crate) use cluster::NatsAccess;
 pub use jwt::{AuthConfig, JwtConfig};
 pub(crate) use plan::HTTP;
 pub use plan::{Plan, Port};
@@ -36,6 +39,7 @@ pub struct Config {
     pub limits: Limits,
     pub auth: AuthConfig,
     pub roles: BTreeMap<String, Role>,
+    pub cluster: Option<ClusterConfig>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

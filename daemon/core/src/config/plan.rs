@@ -1,7 +1,8 @@
 //! A whole configuration, read and checked, with nothing started yet.
 
-use super::{Address, Config, Review, Source, Table};
+use super::{Address, Config, NatsAccess, Review, Source, Table};
 use crate::auth::{self, ADMIN, ANONYMOUS, Grant, Roles, Verifier};
+use crate::cluster::Settings;
 use crate::module::{ModuleKind, Planned};
 use crate::store::Location;
 use crate::tls::Identity;
@@ -9,7 +10,7 @@ use anyhow::{Context, bail};
 use std::collections::BTreeMap;
 
 pub(crate) const HTTP: &str = "http";
-const RESTART_KEYS: [&str; 5] = ["data_dir", "log.format", "http.listen", "http.allowed_origins", "auth"];
+const RESTART_KEYS: [&str; 6] = ["cluster", "data_dir", "log.format", "http.listen", "http.allowed_origins", "auth"];
 
 /// An address to listen on, and the table that asks for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +22,9 @@ pub struct Port {
 
 pub struct Plan {
     pub config: Config,
-    /// The SQLite file in the data folder, unless it is set otherwise before the start.
-    pub database: Location,
+    pub(crate) database: Location,
+    pub(crate) nats: Option<NatsAccess>,
+    pub(crate) shared: Settings,
     pub ports: Vec<Port>,
     /// What is allowed, but probably a mistake.
     pub warnings: Vec<String>,
@@ -59,7 +61,13 @@ impl Plan {
             };
             (module.prepare)(&mut module.config, &mut review)?;
         }
+        if let Some(cluster) = &plan.config.cluster {
+            let (postgres, nats) = cluster.prepare(source, &whole)?;
+            (plan.database, plan.nats) = (Location::Postgres(postgres.into()), Some(nats));
+        }
         plan.fixed = whole.digests();
+        plan.shared = plan.fixed.clone();
+        plan.shared.retain(|key, _| !is_up_to_the_node(key));
         plan.fixed.retain(|key, _| needs_restart(key, kinds));
         Ok(plan)
     }
@@ -91,8 +99,21 @@ impl Plan {
         let database = Location::Sqlite(config.data_dir.join(crate::data_dir::DATABASE));
         let grants = kinds.iter().flat_map(|kind| kind.grants).copied().collect();
         let prefixes = kinds.iter().flat_map(|kind| kind.prefixes).copied().collect();
-        let (warnings, fixed) = Default::default();
-        Ok(Plan { config, database, ports, warnings, modules, prefixes, jwt: None, tls: None, fixed, grants })
+        let (warnings, fixed, shared) = Default::default();
+        Ok(Plan {
+            config,
+            database,
+            nats: None,
+            shared,
+            ports,
+            warnings,
+            modules,
+            prefixes,
+            jwt: None,
+            tls: None,
+            fixed,
+            grants,
+        })
     }
 
     /// Only the core, with no listener: for a command that works on the data of a daemon that is stopped.
@@ -165,6 +186,14 @@ impl Plan {
     fn list_ports(&self) -> String {
         Vec::from_iter(self.ports.iter().map(|port| format!("\"{}\" ({})", port.address, port.name))).join(", ")
     }
+}
+
+/// Whether the nodes of a cluster have no reason to agree on it.
+fn is_up_to_the_node(key: &str) -> bool {
+    let (first, last) = (key.split('.').next().unwrap_or(key), key.rsplit('.').next().unwrap_or(key));
+    ["data_dir", "log", "tls", "store", "limits", "trusted_proxies"].contains(&first)
+        || ["listen", "listeners"].contains(&last)
+        || (first == "cluster" && last != "timeout")
 }
 
 fn needs_restart(key: &str, kinds: &[ModuleKind]) -> bool {

@@ -31,10 +31,21 @@ pub(super) async fn metrics(
         .inspect(|pages| metrics.gauge("resident_memory_bytes", "Resident memory", pages * rustix::param::page_size()));
 
     metrics.prefix = "messaging".into();
-    metrics.gauge("ready", "Whether stored writes are taken", u8::from(context.store.problem().is_none()));
+    metrics.gauge("ready", "Whether stored writes are taken", u8::from(context.problem().is_none()));
     metrics.gauge("users", "Users", context.auth.user_count());
     metrics.counter("commits", "Commits of the writer", context.store.commits());
-    metrics.counter("failed_commits", "Failed commits that the store has recovered from", context.store.recoveries());
+    metrics.counter(
+        "failed_commits",
+        "Failed commits that the store has recovered from",
+        *context.store.recoveries().borrow(),
+    );
+    if let Some(cluster) = &context.cluster {
+        let ((nodes, in_reach), (sent, dropped)) = (cluster.reach(), cluster.traffic());
+        metrics.gauge("cluster_nodes", "Nodes in the cluster", nodes);
+        metrics.gauge("cluster_nodes_in_reach", "Those that live messages get to from this one", in_reach);
+        metrics.counter("cluster_sent_messages", "Live messages sent to other nodes", sent);
+        metrics.counter("cluster_dropped_messages", "Those dropped for a node out of reach or too far behind", dropped);
+    }
     context
         .store
         .size()

@@ -106,6 +106,7 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
     let service = hyper::service::service_fn(|mut request| {
         let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let (context, is_probe) = (&context, matches!(request.uri().path(), "/healthz" | "/readyz"));
         let answer =
             origin::check(&context.config(), &request, origin::behind_proxies(&context.config(), &request, peer)).map(
                 |peer| {
@@ -115,7 +116,12 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
             );
         async move {
             match answer {
-                Ok(answer) => HOPS.scope(hops.unwrap_or_default(), answer).await,
+                Ok(answer) => {
+                    if !is_probe {
+                        context.catch_up().await;
+                    }
+                    HOPS.scope(hops.unwrap_or_default(), answer).await
+                }
                 Err(problem) => Ok(problem.into_response()),
             }
         }

@@ -2,11 +2,13 @@
 
 use super::{Admin, Problem};
 use crate::clock::{self, Millis};
+use crate::cluster::NodeView;
 use crate::module::Built;
 use crate::{Context, retained};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use futures_util::future::OptionFuture;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,7 +47,7 @@ async fn health() -> Json<Health> {
 #[utoipa::path(get, path = "/readyz", tag = "daemon", security(()), responses((status = OK, body = Health)))]
 async fn ready(State(running): State<Arc<Running>>) -> Result<Json<Health>, Problem> {
     let detail = "stored writes are being refused; `messagingd status` says why";
-    match running.context.store.problem() {
+    match running.context.problem() {
         None => Ok(health().await),
         Some(_) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", detail)),
     }
@@ -68,6 +70,9 @@ struct Status {
     /// Null while the store cannot be read.
     retained_messages: Option<i64>,
     listeners: BTreeMap<String, Vec<String>>,
+    /// Only in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodes: Option<Vec<NodeView>>,
     #[schema(value_type = BTreeMap<String, Object>)]
     modules: BTreeMap<&'static str, serde_json::Value>,
 }
@@ -89,6 +94,8 @@ async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
             reserve >> 20
         )
     }));
+    let (nodes, of_nodes) = OptionFuture::from(context.cluster.as_ref().map(|cluster| cluster.report())).await.unzip();
+    warnings.extend(of_nodes.into_iter().flatten());
     for module in &running.modules {
         let mut status = module.status().await;
         let own = status.as_object_mut().and_then(|fields| fields.shift_remove("warnings")).unwrap_or_default();
@@ -103,7 +110,7 @@ async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         started_at: clock::rfc3339(running.started_at),
-        problem: context.store.problem(),
+        problem: context.problem(),
         warnings,
         database_bytes: context.store.size(),
         data_dir: context.config().data_dir.display().to_string(),
@@ -112,6 +119,7 @@ async fn status(State(running): State<Arc<Running>>, _: Admin) -> Json<Status> {
         users: context.auth.user_count(),
         retained_messages: retained::count(&context.store).await.ok(),
         listeners,
+        nodes,
         modules,
     })
 }

@@ -11,12 +11,13 @@ use axum::extract::State;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -108,7 +109,10 @@ async fn subscribe(
     let key = context.bus.new_key();
     filters.iter().for_each(|filter| context.bus.subscribe(filter, key, Options::default(), inbox.clone()));
     let replays = filters.iter().filter(|_| with_retained).map(|filter| (filter.clone(), String::new())).collect();
-    Ok(stream::respond(context.clone(), caller, Subscription { context, key, filters, replays, inbox }))
+    let recoveries = context.cluster.as_ref().map(|_| context.store.recoveries());
+    let subscription = Subscription { context: context.clone(), key, filters, replays, inbox, recoveries };
+    context.settle().await;
+    Ok(stream::respond(context, caller, subscription))
 }
 
 struct Inbox {
@@ -155,6 +159,8 @@ struct Subscription {
     /// Filters whose retained messages are still to be sent, and from which topic on. Live ones wait for them.
     replays: VecDeque<(String, String)>,
     inbox: Arc<Inbox>,
+    /// A node that joins its cluster again has missed what the others stored meanwhile.
+    recoveries: Option<watch::Receiver<u64>>,
 }
 
 #[async_trait]
@@ -165,7 +171,12 @@ impl Source for Subscription {
             match self.replays.pop_front() {
                 Some((filter, from)) => self.replay(filter, from, &mut events).await?,
                 None if self.take_live(&mut events)? => (),
-                None => self.inbox.arrived.notified().await,
+                None => tokio::select! {
+                () = self.inbox.arrived.notified() => (),
+                Some(_) = OptionFuture::from(self.recoveries.as_mut().map(watch::Receiver::changed)) => {
+                return Err("this node was out of the cluster, and may have missed messages".into());
+                }
+                },
             }
         }
         Ok(events)

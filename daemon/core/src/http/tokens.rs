@@ -29,6 +29,9 @@ struct Token {
     created_at: String,
     /// Null but for a browser's session.
     expires_at: Option<clock::Time>,
+    /// It is the session of the browser that asks. Only in a user's list.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_current: bool,
     /// Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
@@ -42,6 +45,7 @@ impl Token {
             label: record.label,
             created_at: clock::rfc3339(record.created_at),
             expires_at: record.expires_at.map(clock::Time),
+            is_current: false,
             token,
         }
     }
@@ -84,7 +88,10 @@ async fn list_tokens(
     Path(name): Path<String>,
 ) -> Result<Json<List<Token>>, Problem> {
     caller.check_manages_account(&name)?;
-    let tokens = record(&context, &name)?.tokens.into_iter().map(|token| Token::new(&name, token, None));
+    let tokens = record(&context, &name)?
+        .tokens
+        .into_iter()
+        .map(|token| Token { is_current: Some(token.digest) == caller.session, ..Token::new(&name, token, None) });
     Ok(Json(List::whole(tokens.collect())))
 }
 

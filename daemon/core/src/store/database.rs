@@ -17,6 +17,8 @@ use std::time::Duration;
 
 /// One writer and the readers.
 const CONNECTIONS: u32 = 4;
+const POSTGRES_CONNECTIONS: u32 = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The size that the write-ahead log is cut back to after a burst.
 const WAL_LIMIT_BYTES: u32 = 32 << 20;
 const WAL_CHECKPOINT_PAGES: u32 = 4096;
@@ -39,15 +41,15 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = migrations![
     "0005_notify",
     "0006_relay",
     "0007_bridges",
-    "0008_sessions"
+    "0008_sessions",
+    "0009_cluster"
 ];
 
 /// Where the data is.
 #[derive(Clone)]
-pub enum Location {
+pub(crate) enum Location {
     Sqlite(PathBuf),
-    /// A connection URL.
-    Postgres(String),
+    Postgres(Box<PgConnectOptions>),
 }
 
 pub(super) enum Database {
@@ -59,10 +61,7 @@ impl Database {
     pub async fn open(location: &Location) -> anyhow::Result<Self> {
         let database = match location {
             Location::Sqlite(path) => Database::Sqlite { pool: open_sqlite(path).await?, path: path.clone() },
-            Location::Postgres(url) => {
-                let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
-                Database::Postgres(pool().connect_with(options).await.context("cannot reach PostgreSQL")?)
-            }
+            Location::Postgres(options) => Database::Postgres(open_postgres(options).await?),
         };
         if let Err(error) = database.migrate().await {
             database.close().await;
@@ -125,7 +124,33 @@ impl Database {
 }
 
 fn pool<D: sqlx::Database>() -> PoolOptions<D> {
-    PoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(10))
+    PoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT)
+}
+
+async fn open_postgres(options: &PgConnectOptions) -> anyhow::Result<PgPool> {
+    // Every query has an index made for it. Tables fill and drain faster than their statistics follow, and a plan that
+    // was made for an empty one would stay.
+    let planner =
+        ["enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"].map(|key| (key, "off"));
+    let options = options
+        .clone()
+        .application_name("messagingd")
+        .options(planner)
+        .statement_cache_capacity(256)
+        .disable_statement_logging();
+    // The pool would try again until its time is up, and then not say why.
+    let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await.context("it does not answer");
+    let mut first = first
+        .and_then(|first| Ok(first?))
+        .with_context(|| format!("cannot connect to PostgreSQL at {}:{}", options.get_host(), options.get_port()))?;
+    let sql = "SELECT CAST(current_setting('server_version_num') AS BIGINT), current_setting('server_encoding')";
+    let (version, encoding): (i64, String) = sqlx::query_as(sql).fetch_one(&mut first).await?;
+    first.close().await?;
+    anyhow::ensure!(
+        version >= 140_000 && encoding == "UTF8",
+        "a cluster needs PostgreSQL 14 or later, and a database in UTF8"
+    );
+    Ok(pool().max_connections(POSTGRES_CONNECTIONS).connect_lazy_with(options))
 }
 
 /// Switches off SQLite's memory statistics, which take a global lock around every allocation.

@@ -1,6 +1,7 @@
 //! The part of a module that lives inside the writer.
 
-use super::Unit;
+use super::{Note, Unit};
+use crate::auth::SignOut;
 use crate::bus::Envelope;
 use crate::clock::Millis;
 use crate::{Error, Refusal, StoreError};
@@ -14,6 +15,11 @@ use std::sync::Arc;
 /// for the whole commit.
 #[async_trait]
 pub trait Keeper: Any + Send {
+    /// What it gives to [`Unit::tell`].
+    fn name(&self) -> &'static str {
+        ""
+    }
+
     /// Drops everything cached or collected and reads it anew: at the start, and after a failed commit.
     async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
         Ok(())
@@ -40,6 +46,23 @@ pub trait Keeper: Any + Send {
 
     /// Removes all that belongs to a user who is being deleted.
     async fn erase_user(&mut self, _unit: &mut Unit, _user_id: i64) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Removes what is tied to browsers that a user or an admin has signed out.
+    async fn sign_out(&mut self, _unit: &mut Unit, _user_id: i64, _sessions: SignOut) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// In a cluster: brings what it holds in memory in line with a commit of another node. Notes come in commit order,
+    /// and before any unit that commits later. There may be no transaction: it must not write, and what it reads may be
+    /// newer than the note.
+    async fn catch_up(&mut self, _unit: &mut Unit, _note: Note<'_>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// In a cluster: a node has joined or left. Each of the others is called, to clear up after those that are gone.
+    async fn handle_roster(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
         Ok(())
     }
 }

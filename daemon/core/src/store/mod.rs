@@ -5,22 +5,27 @@ mod database;
 mod idempotency;
 mod inbox;
 mod keeper;
+mod news;
 mod runner;
+mod sharing;
 mod sql;
+mod transfer;
 mod unit;
 mod vacuum;
 mod writer;
 
 pub use backup::{backup, restore};
 pub(crate) use database::Damaged;
-pub use database::Location;
+pub(crate) use database::Location;
 pub(crate) use idempotency::IdempotencyKeys;
 pub use idempotency::{IdempotencyKey, digest};
 pub use inbox::Urgency;
 pub use keeper::Keeper;
 pub(crate) use keeper::Keepers;
+pub use news::Note;
 pub(crate) use runner::Runner;
 pub use sql::{Db, Row, Value};
+pub use transfer::migrate;
 pub use unit::Unit;
 pub(crate) use vacuum::Vacuum;
 pub use writer::Writer;
@@ -33,7 +38,7 @@ use parking_lot::Mutex;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 /// What a unit's work returns: `|writer| Box::pin(async move { … })`.
 pub type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
@@ -54,7 +59,8 @@ struct Shared {
     failure: Mutex<Option<StoreError>>,
     disk_full: AtomicBool,
     commits: AtomicU64,
-    recoveries: AtomicU64,
+    recoveries: watch::Sender<u64>,
+    lookout: sharing::Lookout,
 }
 
 impl Store {
@@ -65,7 +71,8 @@ impl Store {
             failure: Mutex::default(),
             disk_full: AtomicBool::default(),
             commits: AtomicU64::default(),
-            recoveries: AtomicU64::default(),
+            recoveries: Default::default(),
+            lookout: Default::default(),
         })))
     }
 
@@ -130,8 +137,8 @@ impl Store {
     }
 
     /// How often the keepers were loaded again after a failed commit.
-    pub fn recoveries(&self) -> u64 {
-        self.0.recoveries.load(Ordering::Relaxed)
+    pub fn recoveries(&self) -> watch::Receiver<u64> {
+        self.0.recoveries.subscribe()
     }
 
     pub(crate) fn configure(&self, config: StoreConfig) {

@@ -1,9 +1,11 @@
 //! The writer's task: group commit, the scheduler of stored deadlines, and recovery from a failed commit.
 
 use super::inbox::Job;
+use super::sharing::Sharing;
 use super::unit::Effect;
 use super::{Keepers, Store, Unit, Writer};
-use crate::bus::Bus;
+use crate::bus::{Bus, Courier, Qos};
+use crate::cluster::Cluster;
 use crate::{Error, StoreError, clock, values};
 use futures_util::FutureExt;
 use sqlx::AssertSqlSafe;
@@ -18,6 +20,7 @@ const COMMIT_TIME: Duration = Duration::from_millis(10);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// The stored counter runs ahead, so that a message which gets an id but which nobody keeps costs no write.
 const IDS_AHEAD: i64 = 10_000;
+const LONGEST_LOAD: Duration = Duration::from_secs(600);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Runner {
@@ -28,13 +31,15 @@ pub(crate) struct Runner {
     /// The size of the units in the open transaction.
     bytes: usize,
     stored_last_id: i64,
+    sharing: Option<Sharing>,
 }
 
 impl Runner {
     /// Loads every keeper's state.
-    pub async fn start(store: Store, bus: Bus, keepers: Keepers) -> Result<Self, StoreError> {
+    pub async fn start(store: Store, bus: Bus, keepers: Keepers, cluster: Option<Cluster>) -> Result<Self, StoreError> {
+        let sharing = cluster.map(|cluster| Sharing::new(cluster, store.clone()));
         let writer = Writer { unit: Unit::new(store.read().await?, bus), keepers };
-        let mut runner = Runner { store, writer, current: None, bytes: 0, stored_last_id: 0 };
+        let mut runner = Runner { store, writer, current: None, bytes: 0, stored_last_id: 0, sharing };
         runner.load().await?;
         Ok(runner)
     }
@@ -42,16 +47,15 @@ impl Runner {
     /// Commits until the store is stopped.
     pub async fn run(mut self) {
         let store = self.store.clone();
-        let inbox = &store.0.inbox;
-        while inbox.wait(self.next_wake()).await {
-            let result = caught(self.commit_waiting_units()).await;
+        while self.wait().await {
+            let result = caught(self.patience(), self.take_turn()).await;
             self.finish(&result);
             if let Err(error) = result {
                 self.recover(error).await;
             }
         }
         let unit = &mut self.writer.unit;
-        if unit.last_id < self.stored_last_id {
+        if unit.last_id < self.stored_last_id && self.sharing.is_none() {
             // If it fails, some ids stay unused.
             let _ = unit.db.execute("UPDATE counter SET last_id = ?", values![unit.last_id]).await;
         }
@@ -59,13 +63,43 @@ impl Runner {
         store.0.database.close().await;
     }
 
+    /// False once the store is stopped and has nothing left.
+    fn wait(&self) -> impl Future<Output = bool> + Send {
+        let (units, sharing) = (self.store.0.inbox.wait(self.next_wake()), &self.sharing);
+        async move {
+            let Some(sharing) = sharing else { return units.await };
+            tokio::select! { biased; is_open = units => is_open, () = sharing.wait() => true }
+        }
+    }
+
+    /// A server that has gone silent gives no error. Each other node may hold the lock for its whole time-out.
+    fn patience(&self) -> Option<Duration> {
+        self.sharing.as_ref().map(|sharing| sharing.cluster.timeout() * (2 + sharing.cluster.reach().0 as u32))
+    }
+
+    async fn take_turn(&mut self) -> Result<(), StoreError> {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.look(&mut self.writer).await?;
+            if self.store.0.inbox.wait(self.next_wake()).now_or_never().is_none() {
+                return Ok(());
+            }
+        }
+        self.commit_waiting_units().await
+    }
+
     fn next_wake(&self) -> Option<Instant> {
+        if self.writer.unit.wants_commit {
+            return Some(Instant::now());
+        }
         let deadline = self.writer.unit.deadlines.values().min().map(|&time| clock::until(time));
         let recheck_disk = self.writer.unit.disk_full.then_some(Duration::from_secs(1));
         Some(Instant::now() + deadline.into_iter().chain(recheck_disk).min()?.min(LONGEST_SLEEP))
     }
 
     async fn load(&mut self) -> Result<(), StoreError> {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.start_session(&mut self.writer).await?;
+        }
         self.begin().await?;
         let Writer { unit, keepers } = &mut self.writer;
         self.stored_last_id = unit.db.fetch_number("SELECT last_id FROM counter", []).await?.unwrap_or_default();
@@ -81,6 +115,10 @@ impl Runner {
 
     async fn commit_waiting_units(&mut self) -> Result<(), StoreError> {
         self.begin().await?;
+        if let Some(sharing) = &mut self.sharing {
+            sharing.handle_departures(&mut self.writer).await?;
+        }
+        self.writer.unit.wants_commit = false;
         self.handle_deadlines().await?;
         let started = Instant::now();
         while let Some((job, bytes)) = self.store.0.inbox.pop() {
@@ -112,10 +150,14 @@ impl Runner {
     }
 
     async fn begin(&mut self) -> Result<(), StoreError> {
+        match &mut self.sharing {
+            Some(sharing) => {
+                self.stored_last_id = sharing.begin(&mut self.writer).await?;
+                self.writer.unit.last_id = self.stored_last_id;
+            }
+            None => self.writer.unit.db.script("BEGIN IMMEDIATE").await?,
+        }
         let unit = &mut self.writer.unit;
-        // Locking the counter gives PostgreSQL one writer at a time too, so ids follow commit order.
-        let begin = if unit.db.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN; SELECT 1 FROM counter FOR UPDATE" };
-        unit.db.script(begin).await?;
         (unit.now, unit.weight, unit.first_hops, unit.hops) = (clock::now(), 0, 0, 0);
         self.check_disk().await
     }
@@ -143,11 +185,14 @@ impl Runner {
     async fn commit(&mut self) -> Result<(), StoreError> {
         self.writer.take_in_added().await?;
         self.writer.flush().await?;
-        let unit = &mut self.writer.unit;
-        if unit.last_id <= self.stored_last_id {
-            unit.db.script("COMMIT").await?;
+        let has_new_ids = self.writer.unit.last_id > self.stored_last_id;
+        if let Some(sharing) = &mut self.sharing {
+            sharing.commit(&mut self.writer, has_new_ids).await?;
+        } else if !has_new_ids {
+            self.writer.unit.db.script("COMMIT").await?;
         } else {
-            let id = unit.last_id + if unit.db.is_sqlite() { IDS_AHEAD } else { 0 };
+            let unit = &mut self.writer.unit;
+            let id = unit.last_id + IDS_AHEAD;
             unit.db.script(AssertSqlSafe(format!("UPDATE counter SET last_id = {id}; COMMIT"))).await?;
             self.stored_last_id = id;
         }
@@ -160,6 +205,8 @@ impl Runner {
         let unit = &mut self.writer.unit;
         self.store.0.inbox.release(std::mem::take(&mut self.bytes));
         unit.added.clear();
+        unit.sign_outs.clear();
+        unit.news = Default::default();
         unit.effects.extend(self.current.take().map(Effect::Finish));
         let mut effects = std::mem::take(&mut unit.effects).into_iter();
         let mut apply_the_rest = || {
@@ -168,6 +215,10 @@ impl Runner {
                     Effect::Finish(job) => job.finish(commit.clone()),
                     _ if commit.is_err() => (),
                     Effect::Call(call) => call(),
+                    // Other nodes have the rest from the commit's news.
+                    Effect::Deliver(message) if message.view().qos == Qos::AtMostOnce => {
+                        Courier::new(&unit.bus.routes(), message.sender()).deliver_now(message.view())
+                    }
                     Effect::Deliver(message) => unit.bus.deliver(message.sender(), message.view()),
                 }
             }
@@ -180,10 +231,11 @@ impl Runner {
         tracing::error!(%error, "a commit failed, and nothing in it was acknowledged");
         let store = self.store.clone();
         loop {
+            self.sharing.iter().for_each(|sharing| sharing.cluster.handle_lost_session());
             *store.0.failure.lock() = Some(error.clone());
             // They were queued in the belief that the failed units before them had happened.
-            self.fail_waiting_units(&error);
-            match caught(self.reconnect()).await {
+            store.fail_waiting_units(&error);
+            match self.reconnect_and_refuse(&error).await {
                 Ok(()) => break,
                 Err(next) => error = next,
             }
@@ -193,29 +245,50 @@ impl Runner {
                 if !store.0.inbox.wait(Some(retry_at)).await {
                     return;
                 }
-                self.fail_waiting_units(&error);
+                store.fail_waiting_units(&error);
             }
         }
         *store.0.failure.lock() = None;
-        store.0.recoveries.fetch_add(1, Ordering::Relaxed);
+        store.0.recoveries.send_modify(|count| *count += 1);
         tracing::info!("the store works again");
     }
 
-    async fn reconnect(&mut self) -> Result<(), StoreError> {
-        let fresh = self.store.read().await?;
+    /// Connecting can take long, and nobody is left to wait for it.
+    async fn reconnect_and_refuse(&mut self, error: &StoreError) -> Result<(), StoreError> {
+        let store = self.store.clone();
+        let mut connected = std::pin::pin!(store.read());
+        let fresh = loop {
+            tokio::select! {
+            biased;
+            fresh = &mut connected => break fresh?,
+            is_open = store.0.inbox.wait(None) => if is_open { store.fail_waiting_units(error) } else { return Err(error.clone()) },
+            }
+        };
         std::mem::replace(&mut self.writer.unit.db, fresh).close().await;
-        self.load().await
+        caught(self.sharing.as_ref().map(|_| LONGEST_LOAD), self.load()).await
     }
+}
 
+impl Store {
     fn fail_waiting_units(&self, error: &StoreError) {
-        while let Some((job, bytes)) = self.store.0.inbox.pop() {
-            self.store.0.inbox.release(bytes);
+        while let Some((job, bytes)) = self.0.inbox.pop() {
+            self.0.inbox.release(bytes);
             job.finish(Err(error.clone()));
         }
     }
 }
 
 /// A panic in a module fails the commit it is in, and no more.
-async fn caught(work: impl Future<Output = Result<(), StoreError>>) -> Result<(), StoreError> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(StoreError::new("a module panicked")))
+async fn caught(
+    patience: Option<Duration>,
+    work: impl Future<Output = Result<(), StoreError>>,
+) -> Result<(), StoreError> {
+    let work = AssertUnwindSafe(work).catch_unwind();
+    let outcome = match patience {
+        Some(patience) => {
+            tokio::time::timeout(patience, work).await.map_err(|_| StoreError::new("PostgreSQL does not answer"))?
+        }
+        None => work.await,
+    };
+    outcome.unwrap_or_else(|_| Err(StoreError::new("a module panicked")))
 }

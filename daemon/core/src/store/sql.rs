@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 /// A batch is cut into statements of these many rows, so that few distinct ones are ever prepared.
 const BATCH_SIZES: [usize; 8] = [256, 64, 32, 16, 8, 4, 2, 1];
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_micros(50);
 const SQLITE_IDS: &str = "(SELECT value FROM json_each(?))";
 const POSTGRES_IDS: &str = "(SELECT CAST(value AS BIGINT) AS value FROM json_array_elements_text(CAST(? AS json)))";
@@ -54,6 +55,15 @@ impl Value {
     /// The value for an `{ids}`, which is a table with the column `value`: any number of ids, bound as one.
     pub fn ids(ids: impl Iterator<Item = i64>) -> Self {
         Value::Text(serde_json::to_string(&Vec::from_iter(ids)).ok())
+    }
+
+    /// PostgreSQL takes no text with a NUL, and would fail everybody's commit over it.
+    pub(super) fn fit_for_postgres(&mut self) {
+        if let Value::Text(Some(text)) = self
+            && text.contains('\0')
+        {
+            *text = text.replace('\0', "\u{fffd}");
+        }
     }
 }
 
@@ -160,27 +170,43 @@ impl Db {
         Ok(on_either!(self, connection => script.execute(&mut **connection).await.map(drop))?)
     }
 
+    /// As [`Db::script`], with the rows of all its statements.
+    pub(super) async fn fetch_script<R: Row>(&mut self, sql: impl SqlSafeStr) -> Result<Vec<R>, StoreError> {
+        on_either!(self, connection => {
+        sqlx::raw_sql(sql).fetch_all(&mut **connection).await?.iter().map(|row| Ok(R::from_row(row)?)).collect()
+        })
+    }
+
     /// Closes the connection, which rolls back what it has not committed.
     pub(super) async fn close(self) {
-        if let Err(error) = on_either!(self, connection => connection.close().await) {
+        let closed = async { on_either!(self, connection => connection.close().await) };
+        if let Ok(Err(error)) = tokio::time::timeout(CLOSE_TIMEOUT, closed).await {
             tracing::debug!(%error, "a database connection did not close cleanly");
         }
     }
 
-    async fn run(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<u64, StoreError> {
-        check_arity(&sql, &values);
+    async fn run(&mut self, sql: SqlStr, mut values: Vec<Value>) -> Result<u64, StoreError> {
+        self.prepare_values(&sql, &mut values);
         let is_near = self.is_sqlite();
         on_either!(self, connection => {
             Ok(linger(is_near, bind!(sqlx::query(sql), values).execute(&mut **connection)).await?.rows_affected())
         })
     }
 
-    async fn query<R: Row>(&mut self, sql: SqlStr, values: Vec<Value>) -> Result<Vec<R>, StoreError> {
-        check_arity(&sql, &values);
+    async fn query<R: Row>(&mut self, sql: SqlStr, mut values: Vec<Value>) -> Result<Vec<R>, StoreError> {
+        self.prepare_values(&sql, &mut values);
         let is_near = self.is_sqlite();
         on_either!(self, connection => {
             Ok(linger(is_near, bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection)).await?)
         })
+    }
+
+    fn prepare_values(&self, sql: &SqlStr, values: &mut [Value]) {
+        // SQLite would read a missing value as NULL.
+        debug_assert_eq!(sql.as_str().matches(['?', '$']).count(), values.len(), "{}", sql.as_str());
+        if !self.is_sqlite() {
+            values.iter_mut().for_each(Value::fit_for_postgres);
+        }
     }
 
     /// Numbers the placeholders for PostgreSQL. SQLite takes `$N` too, but binds it many times slower.
@@ -215,11 +241,6 @@ async fn linger<T>(is_near: bool, work: impl Future<Output = T>) -> T {
         }
     })
     .await
-}
-
-/// SQLite would read a missing value as NULL.
-fn check_arity(sql: &SqlStr, values: &[Value]) {
-    debug_assert_eq!(sql.as_str().matches(['?', '$']).count(), values.len(), "{}", sql.as_str());
 }
 
 fn batches<const N: usize>(sql: &'static str, rows: Vec<[Value; N]>) -> impl Iterator<Item = (SqlStr, Vec<Value>)> {

@@ -1,11 +1,15 @@
 //! What a unit's work can do inside the open transaction.
 
 use super::inbox::Job;
+use super::news::News;
 use super::{Db, Keeper};
+use crate::auth::SignOut;
 use crate::bus::{Bus, Envelope, Message, Qos};
 use crate::clock::Millis;
+use crate::cluster::Roster;
 use crate::{Refusal, RefusalKind};
 use foldhash::HashMap;
+use serde::Serialize;
 use std::any::TypeId;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -40,12 +44,18 @@ pub struct Unit {
     pub(super) weight: usize,
     pub(super) added: VecDeque<Added>,
     pub(super) effects: Vec<Effect>,
+    pub(super) sign_outs: Vec<(i64, SignOut)>,
     pub(super) deadlines: HashMap<TypeId, Millis>,
+    /// `None` without a cluster.
+    roster: Option<Roster>,
+    pub(super) has_roster_changed: bool,
+    pub(super) news: News,
+    pub(super) wants_commit: bool,
 }
 
 impl Unit {
     pub(super) fn new(db: Db, bus: Bus) -> Self {
-        let (added, effects, deadlines) = Default::default();
+        let (added, effects, sign_outs, deadlines, news) = Default::default();
         Unit {
             db,
             bus,
@@ -57,7 +67,12 @@ impl Unit {
             weight: 0,
             added,
             effects,
+            sign_outs,
             deadlines,
+            roster: None,
+            has_roster_changed: false,
+            news,
+            wants_commit: false,
         }
     }
 
@@ -141,6 +156,10 @@ impl Unit {
         });
     }
 
+    pub(crate) fn sign_out(&mut self, user_id: i64, sessions: SignOut) {
+        self.sign_outs.push((user_id, sessions));
+    }
+
     /// Runs `effect` on the writer's task once the commit is on disk; never if it fails.
     pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
         self.effects.push(Effect::Call(Box::new(effect)));
@@ -154,5 +173,54 @@ impl Unit {
     pub(super) fn wake(&mut self, keeper: TypeId, time: Millis) {
         let deadline = self.deadlines.entry(keeper).or_insert(time);
         *deadline = time.min(*deadline);
+    }
+}
+
+/// In a cluster. Without one, a daemon is the node 0, leads, and tells nothing.
+impl Unit {
+    pub fn is_shared(&self) -> bool {
+        self.roster.is_some()
+    }
+
+    /// This node's id. It is a new one after each load.
+    pub fn node(&self) -> i64 {
+        self.roster.as_ref().map_or(0, |roster| roster.own)
+    }
+
+    /// The ids of the nodes in the cluster.
+    pub fn nodes(&self) -> impl Iterator<Item = i64> {
+        self.roster.iter().flat_map(|roster| roster.nodes.keys().copied())
+    }
+
+    /// Whether this node does the work that only one may do.
+    pub fn leads(&self) -> bool {
+        self.roster.as_ref().is_none_or(|roster| roster.lead().is_some())
+    }
+
+    /// Gives a note to [`Keeper::catch_up`] of the keeper with this name on the other nodes, if this unit commits.
+    #[inline]
+    pub fn tell<N: Serialize>(&mut self, keeper: &'static str, note: impl FnOnce() -> N) {
+        if self.is_shared() {
+            self.news.add_note(keeper, &note());
+        }
+    }
+
+    /// As [`Unit::tell`], with a message. However many notes are about it, it is written once.
+    #[inline]
+    pub fn tell_about<N: Serialize>(&mut self, message: &Envelope, keeper: &'static str, note: impl FnOnce() -> N) {
+        if self.is_shared() {
+            self.news.turn_to(message);
+            self.news.add_note(keeper, &note());
+        }
+    }
+
+    /// For [`Keeper::catch_up`]: has a transaction follow, and with it [`Keeper::flush`].
+    pub fn ask_for_commit(&mut self) {
+        self.wants_commit = true;
+    }
+
+    pub(crate) fn set_roster(&mut self, roster: Roster) {
+        self.has_roster_changed |= self.roster.as_ref() != Some(&roster);
+        (self.roster, self.wants_commit) = (Some(roster), true);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::unit::{Added, Effect};
 use super::{Keeper, Keepers, Unit};
-use crate::bus::{Envelope, MAX_HOPS};
+use crate::bus::{Envelope, MAX_HOPS, Qos};
 use crate::{Error, Refusal, StoreError, topic};
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -75,6 +75,9 @@ impl Writer {
     fn emit(&mut self, message: Arc<Envelope>) -> i64 {
         let id = message.id();
         self.offer(&message);
+        if self.unit.is_shared() && message.view().qos > Qos::AtMostOnce {
+            self.unit.news.add_delivery(&message);
+        }
         self.unit.effects.push(Effect::Deliver(message));
         id
     }
@@ -126,6 +129,11 @@ impl Writer {
     }
 
     pub(super) async fn flush(&mut self) -> Result<(), StoreError> {
+        for (user_id, sessions) in std::mem::take(&mut self.unit.sign_outs) {
+            for (_, keeper) in &mut self.keepers.0 {
+                keeper.sign_out(&mut self.unit, user_id, sessions).await?;
+            }
+        }
         loop {
             for (_, keeper) in &mut self.keepers.0 {
                 keeper.flush(&mut self.unit).await?;

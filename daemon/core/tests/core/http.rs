@@ -78,7 +78,8 @@ async fn bad_requests_are_problems_that_name_the_cause() {
 
 #[tokio::test]
 async fn pages_on_other_origins_are_kept_out() {
-    let daemon = Embedded::start(&[], &format!("http.allowed_origins = ['https://App.example.org/']\n{OPEN}")).await;
+    let daemon =
+        Embedded::start_alone(&[], &format!("http.allowed_origins = ['https://App.example.org/']\n{OPEN}")).await;
     let from = |origin: &str| daemon.request("POST", "publish/a").header("Origin", origin);
     for origin in ["https://evil.example", "null", "http://127.0.0.1:1", "http://app.example.org"] {
         Answer::to(from(origin)).await.refused(403, "http.allowed_origins");

@@ -1,15 +1,18 @@
 use messaging_testkit::{Answer, Embedded, Target, eventually};
 use serde_json::{Value, json};
 
+/// The cookie is named after the port, which is another one after each start.
+const HOST: &str = "localhost:8080";
+
 async fn sign_in(daemon: &Target, proof: Value) -> String {
-    let response = daemon.request("POST", "session").json(&proof).send().await.unwrap();
+    let response = daemon.request("POST", "session").header("host", HOST).json(&proof).send().await.unwrap();
     let (cookie, attributes) = response.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite=Strict"));
     cookie.into()
 }
 
 async fn call(daemon: &Target, cookie: &str, method: &str, path: &str, body: Value) -> Answer {
-    let request = daemon.request(method, path).header("cookie", format!("other=1; {cookie}"));
+    let request = daemon.request(method, path).header("host", HOST).header("cookie", format!("other=1; {cookie}"));
     Answer::to(request.header("messaging-session", "1").json(&body)).await
 }
 
@@ -45,10 +48,13 @@ async fn a_session_outlasts_a_restart_and_ends_by_signing_out_a_new_password_or_
 async fn the_cookie_alone_is_no_login_and_a_token_makes_no_session() {
     let (daemon, proof) = with_ana().await;
     let cookie = sign_in(&daemon, proof).await;
-    Answer::to(daemon.request("GET", "me").header("cookie", &cookie)).await.refused(401, "login is required");
+    Answer::to(daemon.request("GET", "me").header("host", HOST).header("cookie", &cookie))
+        .await
+        .refused(401, "login is required");
     let token = call(&daemon, &cookie, "POST", "users/ana/tokens", json!({})).await.ok()["token"].clone();
     for secret in [token.as_str().unwrap(), cookie.split_once('=').unwrap().1] {
-        let request = daemon.request("POST", "session").json(&json!({"user": "ana", "password": secret}));
+        let request =
+            daemon.request("POST", "session").header("host", HOST).json(&json!({"user": "ana", "password": secret}));
         Answer::to(request).await.refused(401, "not a token");
     }
     call(&daemon, &cookie, "POST", "session/links", json!({"user": "ana"})).await.refused(403, "admin");
@@ -61,5 +67,5 @@ async fn a_link_works_once() {
     let cookie = sign_in(&daemon, proof.clone()).await;
     let rights = call(&daemon, &cookie, "GET", "me/rights?filter=%23&filter=$SYS/%23", json!({})).await.ok();
     assert_eq!([&rights["items"][0]["subscribe"], &rights["items"][1]["subscribe"]], [true, false]);
-    Answer::to(daemon.request("POST", "session").json(&proof)).await.refused(401, "has been used");
+    Answer::to(daemon.request("POST", "session").header("host", HOST).json(&proof)).await.refused(401, "has been used");
 }

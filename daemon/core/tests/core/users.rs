@@ -104,7 +104,7 @@ async fn taking_a_right_a_token_or_the_user_away_reaches_open_streams() {
 
 #[tokio::test]
 async fn guessing_is_slowed_and_locks_nobody_out() {
-    let daemon = Embedded::start(&[], "").await;
+    let daemon = Embedded::start_alone(&[], "").await;
     for name in ["ana", "bob"] {
         daemon.call("PUT", &format!("users/{name}"), json!({"password": "right"})).await.ok();
     }
@@ -122,7 +122,7 @@ async fn guessing_is_slowed_and_locks_nobody_out() {
 
 #[tokio::test]
 async fn a_repeated_request_makes_no_second_token_and_the_first_is_stored_nowhere() {
-    let daemon = Embedded::start(&[], "").await;
+    let daemon = Embedded::start_alone(&[], "").await;
     let create =
         || daemon.request("POST", "users/admin/tokens").bearer_auth(&daemon.admin_token).header("Idempotency-Key", "k");
     Answer::to(create()).await.ok();

@@ -1,6 +1,7 @@
 //! Polls, streams and presence.
 
 use super::{Routes, Service, Zone, respond};
+use crate::elsewhere::Doing;
 use crate::event::{Kind, View};
 use crate::follower::{Follower, Start};
 use crate::live::Present;
@@ -68,10 +69,15 @@ async fn poll_room(
     Query(zone): Query<Zone>,
 ) -> Result<Response, Problem> {
     let (wait, zone) = (wait_time(wait)?, zone.get()?);
+    let is_known =
+        chat.recall_poll(&chat.room_to_follow(&caller.principal, &name)?, &caller.principal, &session).await?;
     let mut follower =
         Follower::new(&chat, caller.principal.clone(), &name, session, after.map_or(Start::LastPoll, Start::After))?;
     // A first poll that is cut off must not start at a later present next time.
     follower.remember();
+    if !is_known {
+        follower.share().await?;
+    }
     let mut events = follower.read(EVENTS_PER_POLL).await?;
     if events.is_empty() && !wait.is_zero() {
         tokio::select! {
@@ -89,6 +95,7 @@ async fn poll_room(
     {
         events.extend(more);
     }
+    follower.share().await?;
     let present = follower.room.live.lock().present();
     let record = follower.room.record();
     record.check(&follower.who, Action::Subscribe)?;
@@ -119,6 +126,7 @@ async fn stream_room(
 ) -> Result<Response, Problem> {
     let (start, zone) = (resume.position(&headers)?.map_or(Start::Present, Start::After), zone.get()?);
     let follower = Follower::new(&chat, caller.principal.clone(), &name, session, start)?;
+    chat.context.settle().await;
     Ok(stream::respond(chat.context.clone(), caller, RoomStream { follower, zone, has_begun: false }))
 }
 
@@ -168,6 +176,7 @@ async fn leave_room(
     let room = chat.room(&caller.principal, Action::Subscribe, &name)?;
     room.live.lock().leave(caller.principal.user.id, &session);
     chat.sweep_room(&room);
+    chat.tell_others(&room, &caller.principal, Doing::Leaving(session)).await;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -185,5 +194,6 @@ async fn announce_typing(
     chat.room(&caller.principal, Action::Publish, &name)?;
     let present = Follower::new(&chat, caller.principal, &name, session, Start::Present)?;
     chat.change_live(&present.room, |live| live.handle_typing(&present.who, clock::now()));
+    chat.tell_others(&present.room, &present.who, Doing::Typing).await;
     Ok(StatusCode::NO_CONTENT)
 }

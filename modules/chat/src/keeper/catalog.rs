@@ -1,6 +1,6 @@
 //! Creating, changing and deleting rooms.
 
-use super::{Rooms, sql};
+use super::{NAME, RoomNote, Rooms, sql};
 use crate::event::{Event, Kind};
 use crate::room::{self, Members, Record};
 use crate::settings::Changes;
@@ -99,6 +99,7 @@ impl Rooms {
         sql::delete_room(&mut unit.db, record.id).await?;
         self.records.remove(name);
         let (chat, event) = (self.chat.clone(), Event::of_change(Kind::Deleted, position, None, unit.now()));
+        unit.tell(NAME, || RoomNote::Deleted(name.into(), event.clone()));
         unit.after_commit(move || chat.show_deletion(&record, event));
         Ok(())
     }

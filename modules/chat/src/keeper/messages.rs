@@ -1,6 +1,6 @@
 //! Posting, editing, removing and clearing.
 
-use super::Rooms;
+use super::{NAME, RoomNote, Rooms};
 use crate::event::{Event, Kind, Message};
 use crate::room::{self, Record};
 use crate::sql;
@@ -110,7 +110,13 @@ impl Rooms {
     }
 
     /// The last check before a post or an edit, since it uses up some of the author's allowance.
-    fn admit(&mut self, unit: &Unit, who: Option<&Principal>, record: &Record, draft: &Draft) -> Result<(), Refusal> {
+    fn admit(
+        &mut self,
+        unit: &mut Unit,
+        who: Option<&Principal>,
+        record: &Record,
+        draft: &Draft,
+    ) -> Result<(), Refusal> {
         let config = self.chat.config.load();
         let limit = config.max_text_size.bytes();
         for (name, text) in [("text", Some(&draft.text)), ("data", draft.data.as_ref())] {
@@ -133,6 +139,7 @@ impl Rooms {
             return Err(Refusal::new(RefusalKind::Full, cause));
         }
         *rested_at = rested_at.max(now) + 1.0 / f64::from(rate);
+        unit.tell(NAME, || RoomNote::Posted(who.user.id, *rested_at));
         Ok(())
     }
 

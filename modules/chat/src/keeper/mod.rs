@@ -3,6 +3,7 @@
 mod catalog;
 mod hooks;
 mod messages;
+mod notes;
 mod sql;
 
 pub use hooks::Hook;
@@ -17,8 +18,9 @@ use foldhash::HashMap;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{Envelope, Message, Qos};
 use messaging_core::clock::Millis;
-use messaging_core::store::{Keeper, Unit};
+use messaging_core::store::{Keeper, Note, Unit};
 use messaging_core::{Error, Refusal, StoreError};
+use notes::{NAME, RoomNote};
 use std::sync::Arc;
 
 /// The events that one commit deletes in the background.
@@ -62,11 +64,8 @@ impl Rooms {
         unit.emit(Envelope::new(message, sender.cloned().map(Arc::new)));
         self.watch_expiry(unit, record, self.last_time);
         let (chat, name) = (self.chat.clone(), record.name.clone());
-        unit.after_commit(move || {
-            let Some(room) = chat.rooms.read().get(&name).cloned() else { return };
-            room.live.lock().handle_event(Arc::new(event));
-            room.wake_followers();
-        });
+        unit.tell(NAME, || RoomNote::Event(name.clone(), event.clone()));
+        unit.after_commit(move || chat.show_event(&name, event));
     }
 
     /// Stores and announces an event without text.
@@ -88,6 +87,7 @@ impl Rooms {
         if record.gone_through() > old.gone_through() {
             self.discard(unit, &record, record.gone_through()).await?;
         }
+        unit.tell(NAME, || RoomNote::saved(&record));
         let shown = record.clone();
         unit.after_commit(move || chat.show(shown.clone(), shown.id));
         Ok(record)
@@ -126,12 +126,16 @@ impl Rooms {
 
 #[async_trait]
 impl Keeper for Rooms {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         *self = Rooms::new(self.chat.clone());
         for (record, last, last_time) in sql::rooms(&mut unit.db).await? {
             let record = Arc::new(record);
             self.last_time = self.last_time.max(last_time);
-            self.expiries.extend(record.settings.retention.map(|_| (record.name.clone(), unit.now())));
+
             self.records.insert(record.name.clone(), record.clone());
             self.chat.show(record, last);
         }
@@ -140,6 +144,16 @@ impl Keeper for Rooms {
         for gone in shown.iter().filter(|record| !record.is_deleted && !self.records.contains_key(&record.name)) {
             self.chat.show(Arc::new(Record { is_deleted: true, ..Record::clone(gone) }), unit.last_id());
         }
+        self.handle_roster(unit).await
+    }
+
+    async fn catch_up(&mut self, _unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        self.handle_note(note.read()?)
+    }
+
+    async fn handle_roster(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let expiring = self.records.values().filter(|record| record.settings.retention.is_some());
+        self.expiries.extend(expiring.map(|record| (record.name.clone(), unit.now())));
         Ok(())
     }
 

@@ -35,9 +35,9 @@ async fn only_unseen_messages_that_expired_are_a_gap() {
         room.put(json!({"retention": 0.05})).await;
     }
     eventually("the deletion", async || daemon.count("SELECT count(*) FROM chat_events").await == 0).await;
-    for _ in 0..2 {
+    for round in 0..2 {
         for (name, cursor, has_gap) in &cursors {
-            let answer = daemon.room(name).get(&format!("/poll?after={cursor}")).await;
+            let answer = daemon.room(name).get(&format!("/poll?after={cursor}&session={round}")).await;
             assert_eq!(
                 (&answer["gap"], answer["events"].as_array().unwrap().len()),
                 (&json!(has_gap), usize::from(*has_gap)),

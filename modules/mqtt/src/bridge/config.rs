@@ -108,7 +108,14 @@ impl Config {
             return Err(error("keep_alive", "it must be from 5 seconds to 18 hours".into()));
         }
 
-        let own_id = || format!("messagingd.{}.{name}", rustix::system::uname().nodename().to_string_lossy());
+        // The remote session follows the bridge from node to node.
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let own_id = || {
+            format!(
+                "messagingd.{}.{name}",
+                if review.config.cluster.is_some() { "cluster".into() } else { host_name() }
+            )
+        };
         let client_id = self.client_id.clone().unwrap_or_else(own_id);
         self.mark = hex::encode(&digest(&[client_id.as_bytes(), self.url.as_bytes()])[..8]);
         let mut options = MqttOptions::new(client_id, host, port);

@@ -52,11 +52,18 @@ impl Bridge {
         })
     }
 
-    pub async fn run(self: Arc<Self>, context: Arc<Context>) {
+    pub async fn run_on_one_node(self: Arc<Self>, context: Arc<Context>) {
+        match &context.cluster {
+            Some(cluster) => cluster.while_leading(|| self.run(&context)).await,
+            None => self.run(&context).await,
+        }
+    }
+
+    async fn run(self: &Arc<Self>, context: &Context) {
         let mut pause = FIRST_PAUSE;
         loop {
             let (start, dropped) = (Instant::now(), self.dropped.load(Ordering::Relaxed));
-            let Err(cause) = link::carry(&self, &context).await;
+            let Err(cause) = link::carry(self, context).await;
             let cause = format!("{cause:#}");
             if self.problem.lock().replace(cause.clone()).as_ref() != Some(&cause) {
                 tracing::warn!(bridge = ?self.name, ?cause, "a bridge is not connected, and keeps trying");
@@ -65,6 +72,13 @@ impl Bridge {
             pause = if start.elapsed() > LONGEST_PAUSE || has_moved_on { FIRST_PAUSE } else { pause };
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn count(&self, change: i64) {
+        self.queued.fetch_add(change, Ordering::Relaxed);
+        if change > 0 {
+            self.has_more.notify_one();
         }
     }
 
@@ -89,11 +103,16 @@ pub fn join(bridges: &[Arc<Bridge>], setup: &mut Setup) {
     setup.add_keeper(outbox::Outbox::new(bridges.into(), filters));
 }
 
-pub fn add_status(bridges: &[Arc<Bridge>], status: &mut Value) {
+pub fn add_status(context: &Context, bridges: &[Arc<Bridge>], status: &mut Value) {
     let (mut views, mut warnings) = (Vec::new(), Vec::new());
+    let runner = context.cluster.as_ref().filter(|cluster| cluster.lead().is_none()).map(|cluster| cluster.leader());
     for bridge in bridges {
         let (name, problem, queued) =
             (&bridge.name, bridge.problem.lock().clone(), bridge.queued.load(Ordering::Relaxed));
+        if let Some(node) = &runner {
+            views.push(json!({"name": name, "node": node, "queued": queued}));
+            continue;
+        }
         views.push(json!({"name": name, "connected": problem.is_none(), "queued": queued, "dropped": bridge.dropped.load(Ordering::Relaxed)}));
         warnings.extend(
             problem

@@ -3,11 +3,12 @@
 use super::{Bridge, properties};
 use async_trait::async_trait;
 use messaging_core::bus::{Envelope, FilterMap, Matches, Message};
-use messaging_core::store::{Db, Keeper, Store, Unit, Urgency, Value};
+use messaging_core::store::{Db, Keeper, Note, Store, Unit, Urgency, Value};
 use messaging_core::{StoreError, values};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+const NAME: &str = "mqtt.bridges";
 /// A read stops at the message that takes it past this.
 const READ_BYTES: i64 = 1 << 20;
 
@@ -25,6 +26,17 @@ impl Outbox {
 
 #[async_trait]
 impl Keeper for Outbox {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    /// The note is a bridge, and by how much its outbox has grown.
+    async fn catch_up(&mut self, _unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        let (name, change): (String, i64) = note.read()?;
+        self.bridges.iter().filter(|bridge| bridge.name == name).for_each(|bridge| bridge.count(change));
+        Ok(())
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         self.unwritten.clear();
         let counts: Vec<(String, i64)> =
@@ -62,10 +74,7 @@ impl Keeper for Outbox {
                 &*bridge.name,
                 Envelope::new(Message { topic: &topic, ..view }, None).to_bytes()
             ]);
-            unit.after_commit(move || {
-                bridge.queued.fetch_add(1, Ordering::Relaxed);
-                bridge.has_more.notify_one();
-            });
+            count(unit, bridge, 1);
         }
     }
 
@@ -73,6 +82,11 @@ impl Keeper for Outbox {
         let sql = "INSERT INTO mqtt_bridge_outbox (id, bridge, message) VALUES {rows}";
         unit.db.execute_batch(sql, std::mem::take(&mut self.unwritten)).await.map(drop)
     }
+}
+
+fn count(unit: &mut Unit, bridge: Arc<Bridge>, change: i64) {
+    unit.tell(NAME, || (&bridge.name, change));
+    unit.after_commit(move || bridge.count(change));
 }
 
 pub async fn read(db: &mut Db, bridge: &str, after: i64, limit: usize) -> Result<Vec<Envelope>, StoreError> {
@@ -92,9 +106,11 @@ pub fn delete(store: &Store, bridge: Arc<Bridge>, ids: Vec<i64>) {
         Urgency::Soon,
         |writer| {
             Box::pin(async move {
-                Ok(writer.unit.db.execute("DELETE FROM mqtt_bridge_outbox WHERE id IN {ids}", [ids]).await?)
+                let deleted = writer.unit.db.execute("DELETE FROM mqtt_bridge_outbox WHERE id IN {ids}", [ids]).await?;
+                count(&mut writer.unit, bridge, -deleted.cast_signed());
+                Ok(())
             })
         },
-        move |deleted| _ = bridge.queued.fetch_sub(deleted.unwrap_or_default().cast_signed(), Ordering::Relaxed),
+        drop,
     );
 }

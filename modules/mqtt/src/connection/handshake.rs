@@ -7,7 +7,7 @@ use crate::client::{Client, Mailbox, log_client};
 use crate::codec::encode::{Dialect, Welcome};
 use crate::codec::{Connect, Fault, Frame, Reason, Version};
 use crate::outbound::{MAX_TOPIC_ALIASES, MAX_WINDOW, Outbound, Wire};
-use crate::sessions::{Sessions, sql};
+use crate::sessions::{Opened, Sessions, Terms, sql};
 use messaging_core::auth::{self, LoginError, Principal};
 use messaging_core::bus::Allowance;
 use messaging_core::listen::Peer;
@@ -16,12 +16,16 @@ use parking_lot::Mutex;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 /// Room for a will, a user name and a password of the largest size. It bounds what is held before a login.
 pub const MAX_CONNECT_BYTES: usize = 512 << 10;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
+/// How long another node gets to put a session away, with all that its client had sent.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_HANDOVER_PAUSE: Duration = Duration::from_millis(2);
 
 /// Who asked to connect, as far as that is known, for the answer and the log.
 struct Applicant {
@@ -171,6 +175,7 @@ fn client_id(connect: &Connect<'_>) -> Result<String, Fault> {
 }
 
 async fn log_in(broker: &Broker, connect: &Connect<'_>, peer: &Peer) -> Result<Principal, LoginError> {
+    broker.context.catch_up().await;
     let auth = &broker.context.auth;
     let (name, secret) = (connect.user.unwrap_or_default(), connect.password.unwrap_or_default());
     if name.is_empty() && secret.is_empty() {
@@ -230,6 +235,7 @@ fn new_client(
         dialect,
         is_websocket,
         is_bridge: connect.is_bridge,
+        is_lasting: connect.session_expiry > 0,
         keep_alive: keep_alive.unwrap_or(connect.keep_alive),
         window,
         // Some libraries spell out the default.
@@ -248,18 +254,29 @@ impl Connection {
         let (store, client) = (&self.broker.context.store, self.client.clone());
         // Most clients have no stored session and want none. They need not wait for the writer.
         if self.session_expiry == 0
+            && self.broker.context.cluster.is_none()
             && sql::find(&mut store.read().await?, client.principal.user.id, client.id()).await?.is_none()
         {
             return Ok(false);
         }
-        let (terms, will) = ((connect.clean_start, self.session_expiry), self.will.clone());
-        let opened = store.write_with(move |sessions: &mut Sessions, unit| {
-            Box::pin(async move { sessions.open(unit, &client, terms, will.as_deref()).await })
-        });
-        let Some(resumed) = opened.await? else { return Ok(false) };
-        resumed.received.into_iter().for_each(|packet_id| _ = self.inbound.received().insert(packet_id));
-        self.restore_subscriptions(resumed.subscriptions).await?;
-        Ok(true)
+        let (started, mut pause) = (Instant::now(), FIRST_HANDOVER_PAUSE);
+        loop {
+            let is_forced = started.elapsed() >= HANDOVER_TIMEOUT;
+            let terms = Terms { clean_start: connect.clean_start, expiry: self.session_expiry, is_forced };
+            let (client, will) = (client.clone(), self.will.clone());
+            let opened = store.write_with(move |sessions: &mut Sessions, unit| {
+                Box::pin(async move { sessions.open(unit, &client, terms, will.as_deref()).await })
+            });
+            match opened.await? {
+                Opened::Fresh => return Ok(false),
+                Opened::Resumed { subscriptions, received } => {
+                    received.into_iter().for_each(|packet_id| _ = self.inbound.received().insert(packet_id));
+                    return self.restore_subscriptions(subscriptions).await.map(|()| true);
+                }
+                Opened::Elsewhere => tokio::time::sleep(pause).await,
+            }
+            pause *= 2;
+        }
     }
 
     fn welcome(&self, connect: &Connect<'_>, session_present: bool) -> Vec<u8> {

@@ -80,7 +80,7 @@ impl Connection {
         self.store_changes(&changes).await?;
         // Only this task writes to the socket, so the client sees this after the subscriptions are active.
         self.client.mailbox.lock().outbound.reply(&replies);
-        self.activate(changes.list);
+        self.activate(changes.list).await;
         Ok(())
     }
 
@@ -102,7 +102,7 @@ impl Connection {
                 }
             }
         }
-        self.activate(changes);
+        self.activate(changes).await;
         Ok(())
     }
 
@@ -222,7 +222,7 @@ impl Connection {
         written.await
     }
 
-    fn activate(&mut self, changes: Vec<(CompactString, Option<Granted>)>) {
+    async fn activate(&mut self, changes: Vec<(CompactString, Option<Granted>)>) {
         let is_held = self.change_replays(|waiting| {
             if !waiting.is_empty() {
                 let ends =
@@ -246,6 +246,8 @@ impl Connection {
             };
             old.into_iter().for_each(|old| self.stop_route(&filter, old));
         }
+        // Before the replay, or a retained message could fall between it and the live ones.
+        self.broker.context.settle().await;
         if is_held {
             self.request_replay_page();
         }
@@ -258,7 +260,7 @@ impl Connection {
         let route = if let Some(feed) = feed {
             Route::Feed(FeedTask::spawn(client.clone(), filter.clone(), options.delivery.into(), feed))
         } else if filter::is_shared(&filter) {
-            self.broker.live_groups.join(bus, &filter, client, options.delivery);
+            self.broker.live_groups.join(&filter, client, options.delivery);
             Route::Group
         } else {
             bus.subscribe(&filter, client.key, options.delivery, client.clone());
@@ -276,7 +278,7 @@ impl Connection {
         let bus = &self.broker.context.bus;
         match subscription.route {
             Route::Bus => bus.unsubscribe(filter, self.client.key),
-            Route::Group => self.broker.live_groups.leave(bus, filter, &self.client),
+            Route::Group => self.broker.live_groups.leave(filter, &self.client),
             Route::Feed(_) | Route::Dormant(_) => (),
         }
     }

@@ -178,14 +178,15 @@ impl Connection {
 
     fn acknowledge_feed(&self, pump: &Pump, receipts: &[i64]) {
         if let (Some(position), Some(session)) = (pump.acknowledge(receipts), self.client.session()) {
-            let filter = pump.filter.clone();
+            let (filter, client) = (pump.filter.clone(), self.client.clone());
             self.broker.context.store.submit(
                 0,
                 Urgency::Soon,
                 move |writer| {
-                    Box::pin(
-                        async move { Ok(sql::set_position(&mut writer.unit.db, session, &filter, position).await?) },
-                    )
+                    Box::pin(async move {
+                        writer.keeper::<Sessions>().0.session_of(&client)?;
+                        Ok(sql::set_position(&mut writer.unit.db, session, &filter, position).await?)
+                    })
                 },
                 drop,
             );

@@ -1,8 +1,11 @@
 //! Shared subscriptions at QoS 1 and 2. The backlog belongs to the group, and its entries are lent to the
 //! connected members in turn, as far as each has credit.
+//!
+//! In a cluster every node knows the members and the loans, and the one that leads lends.
 
 use super::backlogs::{Backlogs, Entry};
 use super::journal::Record;
+use super::notes::{How, NAME, SessionNote};
 use super::{StoredRoutes, offer_entry, sql};
 use crate::client::Client;
 use crate::filter;
@@ -12,7 +15,8 @@ use foldhash::{HashMap, HashSet};
 use messaging_core::StoreError;
 use messaging_core::auth::{Action, Principal};
 use messaging_core::bus::{self, Envelope, Matched, Options, Qos};
-use messaging_core::store::Unit;
+use messaging_core::store::{Note, Unit};
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -28,7 +32,11 @@ struct Member {
 
 /// A member that is connected.
 struct Taker {
-    client: Arc<Client>,
+    member: i64,
+    principal: Arc<Principal>,
+    window: u16,
+    /// `None` on another node.
+    client: Option<Arc<Client>>,
     matched: Matched,
     held: usize,
     held_bytes: usize,
@@ -36,7 +44,7 @@ struct Taker {
 
 impl Taker {
     fn has_credit(&self) -> bool {
-        self.held < MAX_CREDIT.min(self.client.window.into()) && self.held_bytes < MAX_LENT_BYTES
+        self.held < MAX_CREDIT.min(self.window.into()) && self.held_bytes < MAX_LENT_BYTES
     }
 }
 
@@ -52,12 +60,31 @@ struct Group {
     caught_up: bool,
 }
 
-struct Loan {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Loan {
     group: i64,
     member: i64,
     bytes: usize,
     /// It has left the group's backlog for good, and only holds the member's credit.
     moved: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum GroupNote {
+    Added(i64, String),
+    Ended(i64),
+    /// A filter, a member and its window.
+    Attached(String, i64, u16),
+    Detached(Vec<i64>),
+    /// Their backlogs have new entries.
+    Filled(Vec<i64>),
+    /// With the entry's id, about its message.
+    Lent(i64, Loan, How),
+    Settled(Vec<i64>),
+}
+
+fn tell(unit: &mut Unit, note: impl FnOnce() -> GroupNote) {
+    unit.tell(NAME, || SessionNote::Group(note()));
 }
 
 #[derive(Default)]
@@ -68,6 +95,11 @@ pub struct Groups {
     loans: HashMap<i64, Loan>,
     /// Groups that may have both entries on disk and a member with credit.
     restless: HashSet<i64>,
+    /// Members that are takers, or may have loans.
+    attached: HashSet<i64>,
+    /// For the notes of this commit.
+    filled: HashSet<i64>,
+    settled: Vec<i64>,
 }
 
 impl Groups {
@@ -90,37 +122,60 @@ impl Groups {
             let id = unit.next_id();
             sql::add_group(&mut unit.db, id, filter).await?;
             self.add(routes, id, filter);
+            tell(unit, || GroupNote::Added(id, filter.into()));
         }
         self.by_id.entry(self.ids[filter]).or_default().members.insert(member, Member { principal, options });
         Ok(())
     }
 
     /// A member is connected.
-    pub fn attach(&mut self, filter: &str, client: &Arc<Client>) {
+    pub fn attach(&mut self, unit: &mut Unit, filter: &str, client: &Arc<Client>) {
+        tell(unit, || GroupNote::Attached(filter.into(), client.member_id(), client.window));
+        self.add_taker(filter, client.member_id(), client.window, Some(client.clone()));
+    }
+
+    pub fn add_taker(&mut self, filter: &str, member: i64, window: u16, client: Option<Arc<Client>>) {
         let Some((id, group)) = self.find(filter) else { return };
-        let Some(matched) = group.members.get(&client.member_id()).map(|member| member.options.into()) else { return };
-        match group.takers.iter_mut().find(|taker| taker.client.key == client.key) {
+        let Some(Member { principal, options }) = group.members.get(&member) else { return };
+        let (principal, matched) =
+            (client.as_ref().map_or(principal, |client| &client.principal).clone(), (*options).into());
+        match group.takers.iter_mut().find(|taker| taker.member == member) {
             Some(taker) => taker.matched = matched,
-            None => group.takers.push_back(Taker { client: client.clone(), matched, held: 0, held_bytes: 0 }),
+            None => {
+                group.takers.push_back(Taker { member, principal, window, client, matched, held: 0, held_bytes: 0 })
+            }
         }
+        self.attached.insert(member);
         self.rewind(id);
     }
 
-    /// A member's connection has ended, so what it had not acknowledged goes to the others.
-    pub fn detach(&mut self, member: i64, filters: &[CompactString]) {
-        let mut groups: HashSet<_> = filters.iter().filter_map(|filter| self.ids.get(filter).copied()).collect();
-        groups.extend(self.loans.extract_if(|_, loan| loan.member == member).map(|(_, loan)| loan.group));
-        for id in groups {
-            self.by_id.entry(id).and_modify(|group| group.takers.retain(|taker| taker.client.member_id() != member));
-            self.rewind(id);
+    /// Members' connections have ended, so what they had not acknowledged goes to the others.
+    pub fn detach(&mut self, unit: &mut Unit, members: &[i64]) {
+        self.remove_takers(members);
+        tell(unit, || GroupNote::Detached(members.into()));
+    }
+
+    fn remove_takers(&mut self, members: &[i64]) {
+        let members = HashSet::from_iter(members.iter().copied().filter(|member| self.attached.remove(member)));
+        if members.is_empty() {
+            return;
         }
+        let mut groups = HashSet::from_iter(
+            self.loans.extract_if(|_, loan| members.contains(&loan.member)).map(|(_, loan)| loan.group),
+        );
+        for (id, group) in &mut self.by_id {
+            let before = group.takers.len();
+            group.takers.retain(|taker| !members.contains(&taker.member));
+            groups.extend((group.takers.len() < before).then_some(id));
+        }
+        groups.into_iter().for_each(|id| self.rewind(id));
     }
 
     /// A member is one no more. It may still acknowledge what it holds.
     pub fn leave(&mut self, filter: &str, member: i64) {
         let Some((id, group)) = self.find(filter) else { return };
         group.members.remove(&member);
-        group.takers.retain(|taker| taker.client.member_id() != member);
+        group.takers.retain(|taker| taker.member != member);
         self.restless.insert(id);
     }
 
@@ -143,29 +198,48 @@ impl Groups {
         let Some(group) = self.by_id.get(&id) else { return };
         let may_read = |principal: &Principal| principal.may(Action::Subscribe, message.topic());
         let waits = |member: &Member| member.options.qos > Qos::AtMostOnce && may_read(&member.principal);
-        if !group.members.values().any(waits) && !group.takers.iter().any(|taker| may_read(&taker.client.principal)) {
+        if !group.members.values().any(waits) && !group.takers.iter().any(|taker| may_read(&taker.principal)) {
             return;
         }
         let (entry_id, delivery) = (unit.next_id(), Delivery { qos: message.view().qos, ..Delivery::default() });
         backlogs.record(Record::Add((id, entry_id), message.clone(), delivery));
-        if group.caught_up {
+        if !unit.leads() {
+            self.filled.insert(id);
+        } else if group.caught_up {
             self.lend(unit, backlogs, (id, entry_id), message);
         }
     }
 
     /// Returns whether the entry was the group's own; if not, it is in the member's backlog.
     pub fn settle(&mut self, backlogs: &mut Backlogs, entry: i64) -> bool {
-        let Some(loan) = self.loans.remove(&entry) else { return false };
-        let Some(group) = self.by_id.get_mut(&loan.group) else { return !loan.moved };
-        if let Some(taker) = group.takers.iter_mut().find(|taker| taker.client.member_id() == loan.member) {
+        let Some(loan) = self.end_loan(entry) else { return false };
+        if !loan.moved && self.by_id.contains_key(&loan.group) {
+            backlogs.record(Record::Remove((loan.group, entry)));
+        }
+        self.settled.push(entry);
+        !loan.moved
+    }
+
+    fn taker_of(&mut self, loan: &Loan) -> Option<&mut Taker> {
+        self.by_id.get_mut(&loan.group)?.takers.iter_mut().find(|taker| taker.member == loan.member)
+    }
+
+    /// Returns the member's client, if it is on this node.
+    fn begin_loan(&mut self, entry: i64, loan: Loan) -> Option<Arc<Client>> {
+        self.loans.insert(entry, loan);
+        let taker = self.taker_of(&loan)?;
+        (taker.held, taker.held_bytes) = (taker.held + 1, taker.held_bytes + loan.bytes);
+        taker.client.clone()
+    }
+
+    fn end_loan(&mut self, entry: i64) -> Option<Loan> {
+        let loan = self.loans.remove(&entry)?;
+        if let Some(taker) = self.taker_of(&loan) {
             (taker.held, taker.held_bytes) =
                 (taker.held.saturating_sub(1), taker.held_bytes.saturating_sub(loan.bytes));
         }
-        if !loan.moved {
-            backlogs.record(Record::Remove((loan.group, entry)));
-        }
         self.restless.insert(loan.group);
-        !loan.moved
+        Some(loan)
     }
 
     /// Lends an entry to the next member who can take it. False if it has to wait for credit.
@@ -177,32 +251,31 @@ impl Groups {
         message: &Arc<Envelope>,
     ) -> bool {
         let Some(group) = self.by_id.get_mut(&id) else { return false };
-        let may_read = |taker: &Taker| taker.client.principal.may(Action::Subscribe, message.topic());
+        let may_read = |taker: &Taker| taker.principal.may(Action::Subscribe, message.topic());
         let turn = group.takers.iter().position(|taker| taker.has_credit() && may_read(taker));
         if turn.is_none() && (group.takers.is_empty() || group.takers.iter().any(may_read)) {
             group.caught_up = false;
             return false;
         }
         group.cursor = entry;
-        let Some(mut taker) = turn.and_then(|turn| group.takers.remove(turn)) else { return true };
-        let (client, delivery) = (taker.client.clone(), Delivery::forwarded(&message.view(), &taker.matched));
-        (taker.held, taker.held_bytes) = (taker.held + 1, taker.held_bytes + message.size());
+        let Some(taker) = turn.and_then(|turn| group.takers.remove(turn)) else { return true };
+        let (member, delivery) = (taker.member, Delivery::forwarded(&message.view(), &taker.matched));
         group.takers.push_back(taker);
 
         // A QoS 2 message may never go to a second member. [MQTT-4.8.2-4], [MQTT-4.8.2-5]
         let moved = delivery.qos == Qos::ExactlyOnce;
-        let loan = Loan { group: id, member: client.member_id(), bytes: message.size(), moved };
+        let loan = Loan { group: id, member, bytes: message.size(), moved };
         if moved {
             backlogs.record(Record::Remove((id, entry)));
         }
-        if let Some(session) = client.session().filter(|_| moved) {
-            let entry = unit.next_id();
-            self.loans.insert(entry, loan);
-            offer_entry(unit, backlogs, Some(&client), (session, entry), message, delivery);
-        } else {
-            self.loans.insert(entry, loan);
-            let queued = Queued::new(message.clone(), delivery, Source::Group(entry));
-            unit.after_commit(move || client.post(|mailbox| mailbox.outbound.queue(queued)));
+        let has_session = member > 0;
+        let entry = if moved && has_session { unit.next_id() } else { entry };
+        let client = self.begin_loan(entry, loan);
+        unit.tell_about(message, NAME, || SessionNote::Group(GroupNote::Lent(entry, loan, How::of(&delivery))));
+        if moved && has_session {
+            offer_entry(unit, backlogs, client.as_ref(), (member, entry), message, delivery);
+        } else if let Some(client) = client {
+            unit.after_commit(hand_loan(client, entry, message, delivery));
         }
         true
     }
@@ -215,12 +288,21 @@ impl Groups {
         backlogs: &mut Backlogs,
         routes: &StoredRoutes,
     ) -> Result<bool, StoreError> {
+        let (filled, settled) = (Vec::from_iter(self.filled.drain()), std::mem::take(&mut self.settled));
+        if !filled.is_empty() {
+            tell(unit, || GroupNote::Filled(filled));
+        }
+        if !settled.is_empty() {
+            tell(unit, || GroupNote::Settled(settled));
+        }
+        if !unit.leads() {
+            self.restless.clear();
+        }
         for id in std::mem::take(&mut self.restless) {
             let Some(group) = self.by_id.get(&id) else { continue };
             if group.members.is_empty() {
-                routes.0.write().remove(filter::topics(&group.filter), id);
-                self.ids.remove(&group.filter);
-                self.by_id.remove(&id);
+                self.remove(routes, id);
+                tell(unit, || GroupNote::Ended(id));
                 backlogs.record(Record::Discard(id));
                 sql::delete_group(&mut unit.db, id).await?;
             } else if !group.caught_up && group.takers.iter().any(Taker::has_credit) {
@@ -232,7 +314,40 @@ impl Groups {
                 }
             }
         }
-        Ok(!self.restless.is_empty())
+        Ok(self.is_restless())
+    }
+
+    pub fn is_restless(&self) -> bool {
+        !self.restless.is_empty()
+    }
+
+    fn remove(&mut self, routes: &StoredRoutes, id: i64) {
+        if let Some(group) = self.by_id.remove(&id) {
+            routes.0.write().remove(filter::topics(&group.filter), id);
+            self.ids.remove(&group.filter);
+        }
+    }
+
+    pub fn handle_note(&mut self, routes: &StoredRoutes, change: GroupNote, note: &Note<'_>) -> Result<(), StoreError> {
+        match change {
+            GroupNote::Added(id, filter) => self.add(routes, id, &filter),
+            GroupNote::Ended(id) => self.remove(routes, id),
+            GroupNote::Attached(filter, member, window) => self.add_taker(&filter, member, window, None),
+            GroupNote::Detached(members) => self.remove_takers(&members),
+            GroupNote::Filled(ids) => {
+                for id in ids {
+                    self.by_id.entry(id).and_modify(|group| group.caught_up = false);
+                    self.restless.insert(id);
+                }
+            }
+            GroupNote::Lent(entry, loan, how) => {
+                if let Some(client) = self.begin_loan(entry, loan).filter(|_| !loan.moved) {
+                    hand_loan(client, entry, note.message()?, how.delivery()?)();
+                }
+            }
+            GroupNote::Settled(entries) => entries.into_iter().for_each(|entry| _ = self.end_loan(entry)),
+        }
+        Ok(())
     }
 
     fn lend_all(&mut self, unit: &mut Unit, backlogs: &mut Backlogs, id: i64, entries: Vec<(i64, Entry)>) -> bool {
@@ -249,6 +364,11 @@ impl Groups {
     }
 
     pub fn takers(&self) -> impl Iterator<Item = &Arc<Client>> {
-        self.by_id.values().flat_map(|group| &group.takers).map(|taker| &taker.client)
+        self.by_id.values().flat_map(|group| &group.takers).filter_map(|taker| taker.client.as_ref())
     }
+}
+
+fn hand_loan(client: Arc<Client>, entry: i64, message: &Arc<Envelope>, delivery: Delivery) -> impl FnOnce() + use<> {
+    let queued = Queued::new(message.clone(), delivery, Source::Group(entry));
+    move || client.post(|mailbox| mailbox.outbound.queue(queued))
 }

@@ -41,7 +41,7 @@ impl Journal {
                 if std::mem::replace(&mut self.last_message, message.id()) != message.id() {
                     out.put_u8(MESSAGE);
                     out.put_i64(message.id());
-                    message.encode(out);
+                    message.view().encode(out);
                 }
                 (ADD, *key)
             }

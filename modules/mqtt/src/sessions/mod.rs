@@ -6,12 +6,13 @@ mod groups;
 mod inspect;
 mod journal;
 mod lifecycle;
+mod notes;
 pub mod sql;
 mod traffic;
 
 pub use backlogs::Cap;
 pub use inspect::{LongBacklog, Selection};
-pub use lifecycle::Departure;
+pub use lifecycle::{Departure, Opened, Terms};
 pub use sql::StoredSubscription;
 
 use crate::client::Client;
@@ -27,7 +28,8 @@ use messaging_core::StoreError;
 use messaging_core::auth::{Action, Auth, Principal};
 use messaging_core::bus::{Entry, Envelope, FilterMap, Interest, Matches, Message, Options, Qos};
 use messaging_core::clock::Millis;
-use messaging_core::store::{Keeper, Unit};
+use messaging_core::store::{Keeper, Note, Unit};
+use notes::{How, NAME, SessionNote};
 use parking_lot::RwLock;
 use std::sync::Arc;
 
@@ -127,6 +129,7 @@ impl Sessions {
                 }
                 if let Some(reader) = reader.clone() {
                     self.route(unit, &routes, &row.filter, (row.session, reader, row.options.delivery)).await?;
+                    row.credit.inspect(|&credit| self.groups.add_taker(&row.filter, row.session, credit, None));
                 }
                 after = (row.session, row.filter);
             }
@@ -142,37 +145,44 @@ fn offer_entry(
     unit: &mut Unit,
     backlogs: &mut Backlogs,
     client: Option<&Arc<Client>>,
-    key @ (_, id): Key,
+    key @ (session, id): Key,
     message: &Arc<Envelope>,
     delivery: Delivery,
 ) {
-    if let Some(client) = client.cloned() {
-        let is_direct = id == message.id();
-        let queued = Queued::new(message.clone(), delivery.clone(), Source::Backlog(id));
-        unit.after_commit(move || {
-            client.post(|mailbox| {
-                // An entry from a group or a replay has an id of its own, and stands in for no live copy.
-                if is_direct {
-                    mailbox.outbound.last_kept = id;
-                }
-                mailbox.outbound.handle_entry(id, queued);
-            });
-        });
+    match client {
+        Some(client) => unit.after_commit(hand_entry(client.clone(), id, message, delivery.clone())),
+        None => unit.tell_about(message, NAME, || SessionNote::Entry(session, id, How::of(&delivery))),
     }
     unit.add_weight(ENTRY_WEIGHT);
     backlogs.record(Record::Add(key, message.clone(), delivery));
 }
 
+fn hand_entry(client: Arc<Client>, id: i64, message: &Arc<Envelope>, delivery: Delivery) -> impl FnOnce() + use<> {
+    let (is_direct, queued) = (id == message.id(), Queued::new(message.clone(), delivery, Source::Backlog(id)));
+    move || {
+        client.post(|mailbox| {
+            // An entry from a group or a replay has an id of its own, and stands in for no live copy.
+            if is_direct {
+                mailbox.outbound.last_kept = id;
+            }
+            mailbox.outbound.handle_entry(id, queued);
+        });
+    }
+}
+
 #[async_trait]
 impl Keeper for Sessions {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         // What these clients hold in memory may not be what is on disk.
         for client in self.online.values().map(|online| &online.client).chain(self.groups.takers()) {
             client.close(Fault::new(Reason::UNSPECIFIED_ERROR, "the store failed; connect again"));
         }
         (self.online, self.groups, self.received) = Default::default();
-        let (now, last_id) = (unit.now(), unit.last_id());
-        sql::disconnect_all(&mut unit.db, now, last_id).await?;
+        self.cut_off_orphans(unit).await?;
         self.backlogs = Backlogs::load(unit, self.cap.clone()).await?;
         self.load_routes(unit).await
     }
@@ -215,6 +225,15 @@ impl Keeper for Sessions {
 
     async fn erase_user(&mut self, unit: &mut Unit, user_id: i64) -> Result<(), StoreError> {
         let sessions = sql::of_user(&mut unit.db, user_id).await?;
-        self.erase(unit, &sessions, Fault::new(Reason::NOT_AUTHORIZED, "the user was removed")).await
+        self.erase(unit, &sessions, true).await
+    }
+
+    async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        self.handle_note(unit, note).await
+    }
+
+    async fn handle_roster(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        self.groups.rewind_all();
+        self.cut_off_orphans(unit).await
     }
 }

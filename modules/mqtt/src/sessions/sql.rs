@@ -5,7 +5,7 @@ use crate::codec::{SubscribeOptions, Will};
 use compact_str::CompactString;
 use messaging_core::bus::Envelope;
 use messaging_core::clock::Millis;
-use messaging_core::store::Db;
+use messaging_core::store::{Db, Value};
 use messaging_core::{StoreError, values};
 use std::num::NonZeroU32;
 
@@ -13,6 +13,8 @@ pub struct SessionRow {
     pub id: i64,
     pub expires_at: Option<Millis>,
     pub sent_through: i64,
+    /// In a cluster, that of its latest connection.
+    pub node: Option<i64>,
 }
 
 #[derive(Clone)]
@@ -25,9 +27,9 @@ pub struct StoredSubscription {
 }
 
 pub async fn find(db: &mut Db, user_id: i64, client_id: &str) -> Result<Option<SessionRow>, StoreError> {
-    let sql = "SELECT id, expires_at, sent_through FROM mqtt_sessions WHERE client_id = ? AND user_id = ?";
+    let sql = "SELECT id, expires_at, sent_through, node FROM mqtt_sessions WHERE client_id = ? AND user_id = ?";
     let row = db.fetch_optional(sql, values![client_id, user_id]).await?;
-    Ok(row.map(|(id, expires_at, sent_through)| SessionRow { id, expires_at, sent_through }))
+    Ok(row.map(|(id, expires_at, sent_through, node)| SessionRow { id, expires_at, sent_through, node }))
 }
 
 /// Creates or updates the session as one whose client is connected.
@@ -36,15 +38,17 @@ pub async fn connect(
     (id, user_id, client_id): (i64, i64, &str),
     expiry: u32,
     will: Option<&Will>,
+    (node, credit): (Option<i64>, u16),
 ) -> Result<(), StoreError> {
     let sql =
-        "INSERT INTO mqtt_sessions (id, user_id, client_id, expiry, sent_through, will_delay, will_lifetime, will)
-               VALUES (?, ?, ?, ?, 0, ?, ?, ?)
+        "INSERT INTO mqtt_sessions (id, user_id, client_id, expiry, sent_through, will_delay, will_lifetime, will, node, credit)
+         VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE SET expiry = excluded.expiry, expires_at = NULL, will_at = NULL,
-                   will_delay = excluded.will_delay, will_lifetime = excluded.will_lifetime, will = excluded.will";
+                   will_delay = excluded.will_delay, will_lifetime = excluded.will_lifetime, will = excluded.will,
+             node = excluded.node, credit = excluded.credit";
     let (delay, lifetime) = will.map_or((0, None), |will| (will.delay, will.lifetime));
     let message = will.map(|will| will.message.to_bytes());
-    db.execute(sql, values![id, user_id, client_id, expiry, delay, lifetime, message]).await.map(drop)
+    db.execute(sql, values![id, user_id, client_id, expiry, delay, lifetime, message, node, credit]).await.map(drop)
 }
 
 /// Without `will_at`, the will is withdrawn.
@@ -56,11 +60,27 @@ pub async fn disconnect(db: &mut Db, row: &SessionRow, expiry: u32, will_at: Opt
         .map(drop)
 }
 
-/// Treats sessions that still count as connected as if their connections had been lost now.
-pub async fn disconnect_all(db: &mut Db, now: Millis, last_id: i64) -> Result<(), StoreError> {
-    let sql = "UPDATE mqtt_sessions SET expires_at = ? + expiry * 1000, sent_through = ?,
-               will_at = CASE WHEN will IS NOT NULL THEN ? + will_delay * 1000 END WHERE expires_at IS NULL";
-    db.execute(sql, values![now, last_id, now]).await.map(drop)
+/// Treats sessions that still count as connected as if their connections had been lost now. It takes the time, the last
+/// id and the time again.
+macro_rules! cut_off {
+    ($which:literal) => {
+        concat!(
+            "UPDATE mqtt_sessions SET expires_at = ? + expiry * 1000, sent_through = ?,
+                will_at = CASE WHEN will IS NOT NULL THEN ? + will_delay * 1000 END WHERE expires_at IS NULL AND ",
+            $which
+        )
+    };
+}
+
+/// Those that are on none of these nodes. Returns their ids.
+pub async fn cut_off_all(db: &mut Db, (now, last_id): (Millis, i64), nodes: Value) -> Result<Vec<i64>, StoreError> {
+    let rows = db.fetch_all(cut_off!("coalesce(node, 0) NOT IN {ids} RETURNING id"), values![now, last_id, now, nodes]);
+    Ok(rows.await?.into_iter().map(|(id,)| id).collect())
+}
+
+/// Returns when its will is due.
+pub async fn cut_off(db: &mut Db, (now, last_id): (Millis, i64), session: i64) -> Result<Option<Millis>, StoreError> {
+    db.fetch_number(cut_off!("id = ? RETURNING will_at"), values![now, last_id, now, session]).await
 }
 
 /// Removes the wills of these sessions, and returns each with its user and client id.
@@ -110,7 +130,7 @@ pub async fn delete(db: &mut Db, sessions: &[i64]) -> Result<Vec<(i64, String)>,
     db.fetch_batch(sql, rows()).await
 }
 
-fn options(byte: i64, identifier: Option<i64>) -> Result<SubscribeOptions, StoreError> {
+pub fn options(byte: i64, identifier: Option<i64>) -> Result<SubscribeOptions, StoreError> {
     let identifier = identifier.and_then(|identifier| NonZeroU32::new(identifier as u32));
     SubscribeOptions::from_byte(byte as u8, identifier)
         .ok_or_else(|| StoreError::new("a stored subscription is damaged"))
@@ -132,15 +152,25 @@ pub struct RoutingRow {
     pub client_id: String,
     pub filter: String,
     pub options: SubscribeOptions,
+    /// While its client is connected.
+    pub credit: Option<u16>,
 }
 
 /// The next of all sessions' subscriptions, in the order of session and filter.
 pub async fn routing_rows(db: &mut Db, (session, filter): (i64, &str)) -> Result<Vec<RoutingRow>, StoreError> {
-    let sql = "SELECT session_id, user_id, client_id, filter, options, identifier
+    let sql = "SELECT session_id, user_id, client_id, filter, options, identifier,
+                   CASE WHEN expires_at IS NULL THEN credit END
                FROM mqtt_subscriptions JOIN mqtt_sessions ON id = session_id
                WHERE (session_id, filter) > (?, ?) ORDER BY session_id, filter LIMIT 1024";
-    let row = |(session, user_id, client_id, filter, byte, identifier)| {
-        Ok(RoutingRow { session, user_id, client_id, filter, options: options(byte, identifier)? })
+    let row = |(session, user_id, client_id, filter, byte, identifier, credit): (_, _, _, _, _, _, Option<i64>)| {
+        Ok(RoutingRow {
+            session,
+            user_id,
+            client_id,
+            filter,
+            options: options(byte, identifier)?,
+            credit: credit.map(|credit| credit as u16),
+        })
     };
     db.fetch_all(sql, values![session, filter]).await?.into_iter().map(row).collect()
 }
@@ -214,11 +244,20 @@ pub async fn delete_group(db: &mut Db, id: i64) -> Result<(), StoreError> {
 /// A session as an admin sees it: id, user id, client id, expiry, when it expires, when its will is due, backlog.
 pub type Summary = (i64, i64, String, i64, Option<Millis>, Option<Millis>, i64);
 
+/// In a cluster, a client that asked for no session has a row too.
+macro_rules! is_lasting {
+    () => {
+        "(expiry > 0 OR node IS NULL)"
+    };
+}
+
 macro_rules! select_summaries {
     ($rest:literal) => {
         concat!(
             "SELECT s.id, user_id, client_id, expiry, expires_at, will_at, coalesce(b.length, 0)
-             FROM mqtt_sessions s LEFT JOIN mqtt_backlogs b ON b.id = s.id ",
+             FROM mqtt_sessions s LEFT JOIN mqtt_backlogs b ON b.id = s.id WHERE ",
+            is_lasting!(),
+            " AND ",
             $rest
         )
     };
@@ -232,17 +271,20 @@ pub async fn summaries(
 ) -> Result<Vec<Summary>, StoreError> {
     match user_id {
         Some(user_id) => {
-            let sql = select_summaries!("WHERE user_id = ? AND s.id > ? ORDER BY s.id LIMIT ?");
+            let sql = select_summaries!("user_id = ? AND s.id > ? ORDER BY s.id LIMIT ?");
             db.fetch_all(sql, values![user_id, after, limit]).await
         }
-        None => db.fetch_all(select_summaries!("WHERE s.id > ? ORDER BY s.id LIMIT ?"), values![after, limit]).await,
+        None => db.fetch_all(select_summaries!("s.id > ? ORDER BY s.id LIMIT ?"), values![after, limit]).await,
     }
 }
 
 pub async fn summaries_by_client_id(db: &mut Db, client_id: &str) -> Result<Vec<Summary>, StoreError> {
-    db.fetch_all(select_summaries!("WHERE client_id = ?"), values![client_id]).await
+    db.fetch_all(select_summaries!("client_id = ?"), values![client_id]).await
 }
 
-pub async fn count(db: &mut Db) -> Result<i64, StoreError> {
-    Ok(db.fetch_number("SELECT count(*) FROM mqtt_sessions", []).await?.unwrap_or_default())
+/// All of them, and those without a connection.
+pub async fn count(db: &mut Db) -> Result<(u64, u64), StoreError> {
+    let sql = concat!("SELECT count(*), count(expires_at) FROM mqtt_sessions WHERE ", is_lasting!());
+    let (all, offline): (i64, i64) = db.fetch_optional(sql, []).await?.unwrap_or_default();
+    Ok((all.unsigned_abs(), offline.unsigned_abs()))
 }

@@ -2,6 +2,7 @@
 
 use super::backlogs::Entry;
 use super::journal::Record;
+use super::notes::{NAME, SessionNote};
 use super::sql::{self, StoredSubscription};
 use super::{Sessions, offer_entry};
 use crate::client::Client;
@@ -42,12 +43,21 @@ impl Sessions {
         for (filter, subscription) in changes {
             let Some(subscription) = subscription else {
                 self.unroute(&filter, id);
+                unit.tell(NAME, || SessionNote::Unrouted(id, filter.to_string()));
                 removed.push(filter);
                 continue;
             };
             self.route(unit, &routes, &filter, (id, reader.clone(), subscription.options.delivery)).await?;
+            unit.tell(NAME, || SessionNote::Routed {
+                session: id,
+                user_id: reader.user.id,
+                client_id: client.id().into(),
+                filter: filter.to_string(),
+                options: subscription.options.to_byte(),
+                identifier: subscription.options.delivery.identifier.map(|number| number.get().into()),
+            });
             if filter::is_shared(&filter) {
-                self.groups.attach(&filter, client);
+                self.groups.attach(unit, &filter, client);
             }
             added.push(subscription);
         }

@@ -1,4 +1,4 @@
-use crate::start;
+use crate::{start, start_alone};
 use messaging_testkit::mqtt::*;
 
 #[tokio::test]
@@ -52,7 +52,14 @@ async fn live_messages_stay_behind_their_senders_stored_ones() {
         let (topic, qos) = [("kept", 1), ("live", 0), ("live", 1)][usize::from(number % 3)];
         publisher.send(numbered(topic, number.to_string(), qos, number + 1)).await;
     }
-    assert_eq!(subscriber.receive_texts(600).await, numbers(0..600));
+    let (mut received, mut sent) = (subscriber.receive_texts(600).await, numbers(0..600));
+    if daemon.is_cluster() {
+        // Between nodes, QoS 0 takes another way than the rest, and each keeps its own order.
+        [&mut received, &mut sent]
+            .into_iter()
+            .for_each(|list| list.sort_by_key(|text| text.parse::<u16>().unwrap() % 3 == 1));
+    }
+    assert_eq!(received, sent);
     for number in (0..600).filter(|number| number % 3 != 1) {
         assert_eq!(publisher.next().await, Some(Puback::new_success(pid(number + 1)).into()));
     }
@@ -128,12 +135,17 @@ async fn a_slow_reader_without_a_session_is_told_why_it_is_closed() {
     let daemon = start("limits.reader_buffer = '1MiB'").await;
     let mut slow = daemon.mqtt("slow").receive_maximum(1).subscribed("a", 1).await;
     daemon.mqtt("p").connect().await.publish_all("a", &vec!["x".repeat(1000); 2000]).await;
-    assert_eq!(slow.closed().await, 0x97);
+    if daemon.is_cluster() {
+        // There every client has a backlog on disk.
+        assert_eq!(slow.receive_texts(2000).await.len(), 2000);
+    } else {
+        assert_eq!(slow.closed().await, 0x97);
+    }
 }
 
 #[tokio::test]
 async fn statistics_and_events_are_published() {
-    let daemon = start("mqtt.statistics_interval = '100ms'").await;
+    let daemon = start_alone("mqtt.statistics_interval = '100ms'").await;
     let mut watcher = daemon.mqtt("watcher").subscribed("$SYS/broker/clients/connected", 0).await;
     let first = watcher.receive().await;
     assert_eq!((first.retain, text(&first).as_str()), (true, "1"));

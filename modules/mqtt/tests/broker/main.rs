@@ -13,3 +13,7 @@ use messaging_testkit::Embedded;
 async fn start(extra: &str) -> Embedded {
     Embedded::start(&[ModuleKind::of::<messaging_mqtt::Broker>()], extra).await
 }
+
+async fn start_alone(extra: &str) -> Embedded {
+    Embedded::start_alone(&[ModuleKind::of::<messaging_mqtt::Broker>()], extra).await
+}

@@ -71,11 +71,12 @@ async fn clean_start_and_expiry_discard_a_session_with_its_rows() {
     assert!(!clean.session_present);
     daemon.call("POST", "publish/a", "x").await.ok();
     clean.expect_nothing().await;
+    clean.disconnect().await;
     let rows = "SELECT (SELECT count(*) FROM mqtt_sessions) + (SELECT count(*) FROM mqtt_subscriptions)
         + (SELECT count(*) FROM mqtt_entries) + (SELECT count(*) FROM mqtt_messages)
         + (SELECT count(*) FROM mqtt_backlogs) + (SELECT count(*) FROM mqtt_discarded)";
     eventually("the rows to go", async || daemon.count(rows).await == 0).await;
-    assert_eq!(daemon.call("POST", "publish/a", "x").await.ok()["id"].as_i64(), None);
+    assert_eq!(daemon.call("POST", "publish/a", "x").await.ok()["id"].is_i64(), daemon.is_cluster());
     assert_eq!(daemon.restart("").await.count(rows).await, 0);
 }
 
@@ -218,7 +219,7 @@ async fn a_backlog_entry_has_the_identifiers_of_all_its_filters() {
     client.subscribe_with("a/b", options(1), Some(2)).await;
     daemon.call("POST", "publish/a/b", "").await.ok();
     assert!(client.next_bytes().await.unwrap().ends_with(&[4, 0x0b, 2, 0x0b, 1]));
-    assert_eq!(daemon.call("POST", "publish/a/c", "").await.ok()["id"].as_i64(), None);
+    assert_eq!(daemon.call("POST", "publish/a/c", "").await.ok()["id"].is_i64(), daemon.is_cluster());
 }
 
 #[tokio::test]

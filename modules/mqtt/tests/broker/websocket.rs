@@ -1,4 +1,4 @@
-use crate::start;
+use crate::{start, start_alone};
 use futures_util::{SinkExt, StreamExt};
 use messaging_testkit::mqtt::*;
 use messaging_testkit::{Embedded, patiently};
@@ -18,7 +18,7 @@ async fn open(daemon: &Embedded, origin: &str) -> Result<Socket, Error> {
 
 #[tokio::test]
 async fn packets_need_not_line_up_with_frames_and_text_closes() {
-    let daemon = start("").await;
+    let daemon = start_alone("").await;
     let mut socket = open(&daemon, &format!("http://{}", daemon.address("http"))).await.unwrap();
     let (subscribe, large) = (Subscribe::new(pid(1), vec![("a".try_into().unwrap(), options(0))]), vec![7; 3 << 20]);
     let packets: [Packet; 3] = [daemon.mqtt("web").packet.into(), subscribe.into(), message("a", &large, 0).into()];
@@ -46,7 +46,7 @@ async fn only_a_listed_origin_opens_one_from_elsewhere() {
 
 #[tokio::test]
 async fn a_large_frame_before_the_login_is_not_buffered() {
-    let daemon = start("mqtt.connect_timeout = '1h'").await;
+    let daemon = start_alone("mqtt.connect_timeout = '1h'").await;
     let mut socket = open(&daemon, &format!("http://{}", daemon.address("http"))).await.unwrap();
     let connect = Packet::from(daemon.mqtt("web").packet).encode().unwrap();
     let _ = socket.send(Message::binary([connect.as_ref(), &[0xc0, 0].repeat(1 << 20)].concat())).await;

@@ -3,8 +3,8 @@
 use super::{Routes, Service};
 use crate::explain;
 use crate::keeper::Pipeline;
-use crate::service::Tally;
 use crate::sql::{self, State as DeliveryState};
+use crate::tally::Tally;
 use axum::Json;
 use axum::extract::State;
 use messaging_core::Refusal;
@@ -39,7 +39,7 @@ struct RuleView {
 /// List rules, with what they have seen since the start
 #[utoipa::path(get, path = "/api/v1/notify/rules", tag = "notify", responses((status = OK, body = List<RuleView>)))]
 async fn list_rules(State(service): Service, _: Admin) -> Json<List<RuleView>> {
-    let (config, tallies) = (service.config.load(), service.tallies.lock());
+    let (config, tallies) = (service.config.load_full(), service.tallies_of_all_nodes().await);
     let views = config.rules.iter().map(|(name, table)| RuleView {
         name: name.clone(),
         description: table.description.clone(),

@@ -1,6 +1,6 @@
 //! Changes to what is a user's own: preferences, subscriptions and the inbox.
 
-use super::{Pipeline, sql};
+use super::{NAME, Pipeline, PipelineNote, sql};
 use crate::preferences::Preferences;
 use messaging_core::store::Unit;
 use messaging_core::{Error, Refusal, RefusalKind};
@@ -34,6 +34,7 @@ impl Pipeline {
         // Their workers look again at whether these still have to wait.
         let now = unit.now();
         self.unwritten.notifiers.extend(sql::release_held(&mut unit.db, user_id, now).await?);
+        unit.tell(NAME, || PipelineNote::Preferences(user_id, Some(crate::record::to_json(&preferences))));
         let preferences = Arc::new(preferences);
         self.service.preferences.write().insert(user_id, preferences.clone());
         Ok(preferences)

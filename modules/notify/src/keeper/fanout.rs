@@ -72,7 +72,9 @@ impl Pipeline {
     ) -> Result<(), StoreError> {
         let config = self.service.config.load_full();
         let (id, entry) = (unit.next_id(), inbox_entry(&self.service, &config.book, policy, record));
-        self.has_backlog |= self.budget == 0;
+        if self.budget == 0 && !std::mem::replace(&mut self.has_backlog, true) {
+            unit.tell(super::NAME, || super::PipelineNote::Backlog);
+        }
         if !self.has_backlog {
             self.resolve(unit, &config.book, &Notice { id, policy, record, entry: &entry }, &mut progress, FIRST_SLICE)
                 .await?;

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use foldhash::HashSet;
 use messaging_core::bus::{Envelope, MAX_HOPS, Matches};
 use messaging_core::clock::{self, Millis};
-use messaging_core::store::{Keeper, Unit, Value, digest};
+use messaging_core::store::{Keeper, Note, Unit, Value, digest};
 use messaging_core::{StoreError, auth};
 use std::sync::Arc;
 use timers::{Arrival, Step, Timers};
@@ -26,6 +26,18 @@ use timers::{Arrival, Step, Timers};
 const SLICE: usize = 2048;
 /// What has outlived `notify.lifetime` is deleted in rounds, at most this much later.
 const MAX_EXPIRY_SLACK: Millis = 3_600_000;
+
+const NAME: &str = "notify";
+
+/// What the nodes of a cluster tell each other.
+#[derive(serde::Serialize, serde::Deserialize)]
+enum PipelineNote {
+    /// A user's, in JSON; `None` when they are removed.
+    Preferences(i64, Option<String>),
+    /// These notifiers have new deliveries.
+    Work(Vec<String>),
+    Backlog,
+}
 
 /// What the open transaction has collected and not written yet.
 #[derive(Default)]
@@ -92,6 +104,7 @@ impl Pipeline {
         sql::add_deliveries(&mut unit.db, new_deliveries).await?;
         sql::change_deliveries(&mut unit.db, changed_deliveries).await?;
         if !notifiers.is_empty() {
+            unit.tell(NAME, || PipelineNote::Work(notifiers.iter().cloned().collect()));
             let service = self.service.clone();
             unit.after_commit(move || notifiers.into_iter().for_each(|notifier| service.wake_worker(notifier)));
         }
@@ -101,13 +114,40 @@ impl Pipeline {
 
 #[async_trait]
 impl Keeper for Pipeline {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         (self.unwritten, self.budget) = (Unwritten::default(), SLICE);
         let secret = sql::secret(&mut unit.db, "links", || auth::random_bytes::<32>().into()).await?;
         self.service.secret.store(Some(Arc::new(secret)));
         let preferences = sql::preferences(&mut unit.db).await?;
         *self.service.preferences.write() = preferences;
-        self.unwritten.notifiers = sql::busy_notifiers(&mut unit.db).await?;
+        self.handle_roster(unit).await
+    }
+
+    async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        match note.read()? {
+            PipelineNote::Preferences(user_id, None) => drop(self.service.preferences.write().remove(&user_id)),
+            PipelineNote::Preferences(user_id, Some(json)) => {
+                let preferences = serde_json::from_str(&json).map_err(StoreError::new)?;
+                self.service.preferences.write().insert(user_id, Arc::new(preferences));
+            }
+            PipelineNote::Work(notifiers) => {
+                notifiers.into_iter().for_each(|notifier| self.service.wake_worker(notifier))
+            }
+            PipelineNote::Backlog => {
+                self.has_backlog = true;
+                unit.wake_at::<Self>(0);
+            }
+        }
+        Ok(())
+    }
+
+    /// This node may have come to lead.
+    async fn handle_roster(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        self.unwritten.notifiers.extend(sql::busy_notifiers(&mut unit.db).await?);
         Ok(())
     }
 
@@ -172,8 +212,25 @@ impl Keeper for Pipeline {
         Ok(sql::next_deadline(&mut unit.db).await?.into_iter().chain(expiry).min())
     }
 
+    async fn sign_out(&mut self, unit: &mut Unit, user_id: i64, sessions: auth::SignOut) -> Result<(), StoreError> {
+        let (config, old) = (self.service.config.load_full(), self.service.preferences_of(user_id));
+        let mut addresses = old.addresses.clone();
+        addresses.retain(|name, address| {
+            let Some(channel) = config.book.channels.get(name) else { return true };
+            channel.notifier.without(address, sessions).map(|rest| *address = rest).is_some()
+        });
+        if addresses != old.addresses {
+            // It is refused only for a user who is gone.
+            let _ = messaging_core::Error::split(
+                self.change_preferences(unit, user_id, |preferences| preferences.addresses = addresses).await,
+            )?;
+        }
+        Ok(())
+    }
+
     async fn erase_user(&mut self, unit: &mut Unit, user_id: i64) -> Result<(), StoreError> {
         self.flush(unit).await?;
+        unit.tell(NAME, || PipelineNote::Preferences(user_id, None));
         self.service.preferences.write().remove(&user_id);
         sql::erase_user(&mut unit.db, user_id).await
     }

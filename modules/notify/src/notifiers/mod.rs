@@ -85,6 +85,11 @@ pub trait Notifier: Send + Sync {
         Ok(())
     }
 
+    /// What is left of a user's address without the browsers that were signed out.
+    fn without(&self, address: &str, _sessions: messaging_core::auth::SignOut) -> Option<String> {
+        Some(address.into())
+    }
+
     /// What a browser needs to make an address for it.
     fn public_key(&self, _service: &crate::Notifications) -> Option<String> {
         None

@@ -41,6 +41,9 @@ pub struct WebPush {
 struct Device {
     endpoint: String,
     keys: Keys,
+    /// The id of the browser's session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    session: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -161,6 +164,14 @@ impl Notifier for WebPush {
                     .ok_or("an endpoint is no http or https URL")?,
             )
         })
+    }
+
+    fn without(&self, address: &str, sessions: auth::SignOut) -> Option<String> {
+        let mut rest = devices(Some(&address.into()));
+        match rest.extract_if(.., |device| device.session.is_some_and(|id| sessions.includes(id))).count() {
+            0 => Some(address.into()),
+            _ => (!rest.is_empty()).then(|| json!(rest).to_string()),
+        }
     }
 
     fn public_key(&self, service: &Notifications) -> Option<String> {

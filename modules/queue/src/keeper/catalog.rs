@@ -1,5 +1,6 @@
 //! Which queues, mailboxes and topics there are, and who may do what with them.
 
+use super::notes::{NAME, QueueNote};
 use super::{Counts, Queue, Queues, sql};
 use crate::QueueService;
 use crate::address::{Address, Kind};
@@ -32,9 +33,39 @@ impl Queues {
         self.service.settings.retain(|address, _| self.shelves.contains_key(address));
         for queue in self.by_shelf.values().filter(|queue| is_named(queue.address.kind)) {
             self.service.settings.insert(queue.address.clone(), queue.settings.clone());
-            self.lifetime_checks.extend(queue.settings.lifetime.map(|_| (queue.shelf, unit.now())));
         }
         Ok(())
+    }
+
+    pub(super) fn check_all_lifetimes(&mut self, now: Millis) {
+        self.lifetime_checks
+            .extend(self.by_shelf.values().filter_map(|queue| queue.settings.lifetime.map(|_| (queue.shelf, now))));
+    }
+
+    /// Takes a queue out of memory.
+    pub(super) fn forget(&mut self, address: &Address) {
+        if let Some(shelf) = self.shelves.remove(address) {
+            self.by_shelf.remove(&shelf);
+            self.named -= usize::from(is_named(address.kind));
+        }
+    }
+
+    pub(super) fn show_settings(&self, queue: &Queue) -> impl FnOnce() + use<> {
+        let (service, address, settings) = (self.service.clone(), queue.address.clone(), queue.settings.clone());
+        move || {
+            if is_named(address.kind) {
+                service.settings.insert(address, settings);
+            }
+        }
+    }
+
+    pub(super) fn show_deletion(&mut self, address: Address) -> impl FnOnce() + use<> {
+        let (service, turn_waiters_away) = (self.service.clone(), self.turn_waiters_away(&address));
+        move || {
+            turn_waiters_away();
+            service.settings.remove(&address);
+            service.channels.announce(&address, None);
+        }
     }
 
     /// Makes the queues as the configuration declares them.
@@ -53,7 +84,7 @@ impl Queues {
         Ok(())
     }
 
-    fn enter(&mut self, queue: Queue) {
+    pub(super) fn enter(&mut self, queue: Queue) {
         let is_new = self.shelves.insert(queue.address.clone(), queue.shelf).is_none();
         self.named += usize::from(is_new && is_named(queue.address.kind));
         self.by_shelf.insert(queue.shelf, queue);
@@ -79,11 +110,8 @@ impl Queues {
                 Queue { id, address, shelf: id, user_id, settings, created_at: now, changed_at: now, counts }
             }
         };
-        sql::save_queue(&mut unit.db, &queue).await?;
-        if is_named(address.kind) {
-            let (service, address, settings) = (self.service.clone(), address.clone(), queue.settings.clone());
-            unit.after_commit(move || drop(service.settings.insert(address, settings)));
-        }
+        store(unit, &queue).await?;
+        unit.after_commit(self.show_settings(&queue));
         if queue.settings.lifetime.is_some() {
             self.lifetime_checks.insert(queue.shelf, now);
             unit.wake_at::<Self>(now);
@@ -192,14 +220,9 @@ impl Queues {
 
     pub(super) async fn drop_queue(&mut self, unit: &mut Unit, address: &Address) -> Result<(), StoreError> {
         let Some(queue) = self.clear(unit, address).await? else { return Ok(()) };
-        self.shelves.remove(address);
-        self.named -= usize::from(is_named(address.kind));
-        self.turn_waiters_away(unit, address);
-        let (service, address) = (self.service.clone(), address.clone());
-        unit.after_commit(move || {
-            service.settings.remove(&address);
-            service.channels.announce(&address, None);
-        });
+        self.forget(address);
+        unit.after_commit(self.show_deletion(address.clone()));
+        unit.tell(NAME, || QueueNote::Dropped(address.stored()));
         sql::delete_queue(&mut unit.db, queue.id).await
     }
 
@@ -212,7 +235,7 @@ impl Queues {
         self.open(unit, Some(who), if is_receiver { Action::Subscribe } else { Action::Manage }, managed).await?;
         let Some(old) = self.clear(unit, address).await? else { return Ok(0) };
         let queue = Queue { shelf: unit.next_id(), counts: Counts::default(), ..old.clone() };
-        sql::save_queue(&mut unit.db, &queue).await?;
+        store(unit, &queue).await?;
         self.unwritten.counts.insert(queue.shelf);
         self.enter(queue);
         Ok(old.counts.total())
@@ -293,6 +316,12 @@ impl Queues {
             "warnings": Vec::from_iter((jobs(Kind::Dead) > 0).then(|| format!("{} jobs are dead; see `messagingd queue list`", jobs(Kind::Dead)))),
         })
     }
+}
+
+async fn store(unit: &mut Unit, queue: &Queue) -> Result<(), StoreError> {
+    let row = sql::save_queue(&mut unit.db, queue).await?;
+    unit.tell(NAME, || QueueNote::Saved(row));
+    Ok(())
 }
 
 /// Whether users create these by name.

@@ -22,6 +22,19 @@ pub enum Lease {
     Held(i64),
 }
 
+impl Lease {
+    const KEY_BITS: u32 = 40;
+
+    /// The id for the connection with this key on this node.
+    pub fn held_by(node: i64, key: i64) -> i64 {
+        -(node << Self::KEY_BITS | key)
+    }
+
+    pub fn is_on_node(lease: i64, node: i64) -> bool {
+        -lease >> Self::KEY_BITS == node
+    }
+}
+
 #[derive(Clone)]
 pub struct Take {
     pub who: Arc<Principal>,

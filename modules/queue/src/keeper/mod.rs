@@ -5,6 +5,7 @@ mod catalog;
 mod deadlines;
 mod job_sql;
 mod leases;
+mod notes;
 mod posts;
 mod retries;
 mod runs;
@@ -14,6 +15,7 @@ mod waiting;
 
 pub use catalog::Summary;
 pub use leases::{Lease, Take};
+pub use notes::{NAME, QueueNote};
 pub use retries::Failure;
 pub use sending::Sent;
 pub use waiting::Reply;
@@ -26,7 +28,7 @@ use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 use messaging_core::bus::{Envelope, FilterMap};
 use messaging_core::clock::Millis;
-use messaging_core::store::{Keeper, Unit};
+use messaging_core::store::{Keeper, Note, Unit};
 use messaging_core::{Error, StoreError};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -35,7 +37,7 @@ use std::sync::Arc;
 const SLICE: usize = 2048;
 const MAX_REMEMBERED_LEASES: usize = 28_000;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Counts {
     /// Ready or parked.
     pub waiting: i64,
@@ -71,6 +73,8 @@ struct Unwritten {
     keys: HashMap<Vec<u8>, (i64, Millis)>,
     /// Shelves whose counts changed.
     counts: HashSet<i64>,
+    /// Those whose counts another node has changed, and that have waiters here.
+    stirred: HashSet<i64>,
     /// Groups whose next job may have its turn.
     groups: HashSet<(i64, String)>,
 }
@@ -114,7 +118,8 @@ impl Queues {
     fn count(&mut self, shelf: i64, head: &Head, change: i64) {
         if head.state == State::Leased {
             self.leased.remove(&(shelf, head.position));
-            if change > 0 && self.leased.len() < MAX_REMEMBERED_LEASES {
+            // Another node could change it.
+            if change > 0 && self.leased.len() < MAX_REMEMBERED_LEASES && self.service.context.cluster.is_none() {
                 self.leased.insert((shelf, head.position), head.clone());
             }
         }
@@ -181,14 +186,31 @@ fn by_shelf(jobs: Vec<sql::Shelved>) -> BTreeMap<i64, Vec<Head>> {
 
 #[async_trait]
 impl Keeper for Queues {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         *self = Queues::new(self.service.clone());
         self.load_catalog(unit).await?;
         self.service.credentials.replace_all(sql::credentials(&mut unit.db).await?);
         // A commit that was in doubt may have added posts that nobody was told of.
         self.service.channels.announce_to_all();
+        self.handle_roster(unit).await
+    }
+
+    async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        self.handle_note(unit, note.read()?)
+    }
+
+    /// Takes back what the workers of a daemon that has crashed held, or those of nodes that have left.
+    async fn handle_roster(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        self.check_all_lifetimes(unit.now());
         let mut orphans = sql::held(&mut unit.db, None).await?;
-        orphans.retain(|(_, head)| !self.service.holders.contains(&head.lease));
+        orphans.retain(|(_, head)| match unit.is_shared() {
+            true => !unit.nodes().any(|node| Lease::is_on_node(head.lease, node)),
+            false => !self.service.holders.contains(&head.lease),
+        });
         self.take_back(unit, orphans).await
     }
 
@@ -204,8 +226,12 @@ impl Keeper for Queues {
         self.serve_waiters(unit).await?;
         self.write_jobs(unit).await?;
         sql::add_keys(&mut unit.db, self.unwritten.keys.drain()).await?;
-        let changed = self.unwritten.counts.drain().filter_map(|shelf| self.by_shelf.get(&shelf));
-        sql::save_counts(&mut unit.db, changed.map(|queue| (queue.id, queue.counts)).collect()).await
+        self.unwritten.stirred.clear();
+        let changed = Vec::from_iter(self.unwritten.counts.drain().filter_map(|shelf| self.by_shelf.get(&shelf)));
+        if !changed.is_empty() {
+            unit.tell(NAME, || QueueNote::Counted(changed.iter().map(|queue| (queue.shelf, queue.counts)).collect()));
+        }
+        sql::save_counts(&mut unit.db, changed.iter().map(|queue| (queue.id, queue.counts)).collect()).await
     }
 
     async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
@@ -240,6 +266,7 @@ impl Queues {
         pair: Option<(String, String)>,
     ) -> Result<(), StoreError> {
         sql::set_credentials(&mut unit.db, user_id, pair.clone()).await?;
+        unit.tell(NAME, || QueueNote::Credentials(user_id, pair.clone()));
         let service = self.service.clone();
         unit.after_commit(move || service.credentials.set(user_id, pair));
         Ok(())

@@ -10,35 +10,40 @@ use std::sync::Arc;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
+pub type QueueRow = (i64, String, i64, Option<i64>, String, Millis, Millis, i64, i64, i64);
+
+pub fn queue_of(
+    (id, address, shelf, user_id, settings, created_at, changed_at, waiting, delayed, leased): QueueRow,
+) -> Result<Queue> {
+    let address = Address::parse(&address).map_err(StoreError::new)?;
+    let settings = Arc::new(serde_json::from_str(&settings).map_err(StoreError::new)?);
+    Ok(Queue {
+        id,
+        address,
+        shelf,
+        user_id,
+        settings,
+        created_at,
+        changed_at,
+        counts: Counts { waiting, delayed, leased },
+    })
+}
+
 pub async fn queues(db: &mut Db) -> Result<Vec<Queue>> {
     let sql =
         "SELECT id, address, shelf, user_id, settings, created_at, changed_at, waiting, delayed, leased FROM queues";
-    type Row = (i64, String, i64, Option<i64>, String, Millis, Millis, i64, i64, i64);
-    let queue = |(id, address, shelf, user_id, settings, created_at, changed_at, waiting, delayed, leased): Row| {
-        let address = Address::parse(&address).map_err(StoreError::new)?;
-        let settings = Arc::new(serde_json::from_str(&settings).map_err(StoreError::new)?);
-        Ok(Queue {
-            id,
-            address,
-            shelf,
-            user_id,
-            settings,
-            created_at,
-            changed_at,
-            counts: Counts { waiting, delayed, leased },
-        })
-    };
-    db.fetch_all(sql, []).await?.into_iter().map(queue).collect()
+    db.fetch_all(sql, []).await?.into_iter().map(queue_of).collect()
 }
 
-pub async fn save_queue(db: &mut Db, queue: &Queue) -> Result<()> {
+pub async fn save_queue(db: &mut Db, queue: &Queue) -> Result<QueueRow> {
     let sql =
         "INSERT INTO queues (id, address, shelf, user_id, settings, created_at, changed_at, waiting, delayed, leased)
                VALUES (?, ?, ?, ?, ?, ?, ?, 0, 0, 0) ON CONFLICT (id) DO UPDATE
                SET shelf = excluded.shelf, settings = excluded.settings, changed_at = excluded.changed_at";
-    let (Queue { id, shelf, user_id, created_at, changed_at, .. }, address) = (queue, queue.address.stored());
+    let (&Queue { id, shelf, user_id, created_at, changed_at, counts, .. }, address) = (queue, queue.address.stored());
     let settings = serde_json::to_string(&*queue.settings).map_err(StoreError::new)?;
-    db.execute(sql, values![*id, address, *shelf, *user_id, settings, *created_at, *changed_at]).await.map(drop)
+    db.execute(sql, values![id, &*address, shelf, user_id, &*settings, created_at, changed_at]).await?;
+    Ok((id, address, shelf, user_id, settings, created_at, changed_at, counts.waiting, counts.delayed, counts.leased))
 }
 
 pub async fn save_counts(db: &mut Db, counts: Vec<(i64, Counts)>) -> Result<()> {

@@ -82,7 +82,7 @@ impl Queues {
 
     pub(super) async fn serve_waiters(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         if !self.waiters.is_empty() {
-            for shelf in Vec::from_iter(self.unwritten.counts.iter().copied()) {
+            for shelf in Vec::from_iter(self.unwritten.counts.union(&self.unwritten.stirred).copied()) {
                 self.serve_waiters_of(unit, shelf).await?;
             }
         }
@@ -119,10 +119,12 @@ impl Queues {
         super::sql::has_ready(&mut unit.db, shelf).await
     }
 
-    pub(super) fn turn_waiters_away(&mut self, unit: &mut Unit, address: &Address) {
-        for waiter in self.waiters.remove(address).into_iter().flatten() {
-            answer(unit, waiter.reply.claim(), Err(address.missing()));
-        }
+    pub(super) fn turn_waiters_away(&mut self, address: &Address) -> impl FnOnce() + use<> {
+        let senders = Vec::from_iter(
+            self.waiters.remove(address).into_iter().flatten().filter_map(|waiter| waiter.reply.claim()),
+        );
+        let refusal = address.missing();
+        move || senders.into_iter().for_each(|sender| drop(sender.send(Err(refusal.clone()))))
     }
 }
 

@@ -115,6 +115,7 @@ impl Session {
             let last = self.parser.finish().into_iter().collect();
             return self.handle(last).await.map(|_| Flow::Break(()));
         }
+        self.service.context.catch_up().await;
         let mut input = &buffer[..];
         while !input.is_empty() {
             let limit = self.service.config.load().line.max_line_size.bytes();

@@ -3,6 +3,7 @@
 use super::error::{Name, Result};
 use super::{Call, in_range, queue_of_arn};
 use crate::address::Address;
+use crate::keeper::{NAME, QueueNote};
 use dashmap::DashMap;
 use messaging_core::auth::Action;
 use messaging_core::clock;
@@ -14,6 +15,14 @@ const REMEMBERED: usize = 10;
 /// Each queue's latest tasks since the daemon started, newest first.
 #[derive(Default)]
 pub struct MoveTasks(DashMap<Address, Vec<Value>>);
+
+impl MoveTasks {
+    pub fn add(&self, source: Address, task: Value) {
+        let mut tasks = self.0.entry(source).or_default();
+        tasks.truncate(REMEMBERED - 1);
+        tasks.insert(0, task);
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -55,9 +64,14 @@ pub async fn start(call: Call, request: OnSource) -> Result<Value> {
         "ApproximateNumberOfMessagesToMove": moved,
         "StartedTimestamp": started_at,
     });
-    let mut tasks = call.service.move_tasks.0.entry(source).or_default();
-    tasks.truncate(REMEMBERED - 1);
-    tasks.insert(0, task);
+    let note = QueueNote::Moved(source.stored(), task.to_string());
+    call.service
+        .write(0, |_, unit| {
+            unit.tell(NAME, || note);
+            Box::pin(async { Ok(()) })
+        })
+        .await?;
+    call.service.move_tasks.add(source, task);
     Ok(json!({"TaskHandle": through.to_string()}))
 }
 

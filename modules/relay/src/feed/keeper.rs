@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use messaging_core::auth::{self, Action, Principal, User};
 use messaging_core::bus::{Envelope, Message, Qos};
 use messaging_core::clock::Time;
-use messaging_core::store::{Keeper, Unit, Value};
+use messaging_core::store::{Keeper, Note, Unit, Value};
 use messaging_core::{Error, Refusal, RefusalKind, StoreError, topic, values};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use utoipa::ToSchema;
 
+const NAME: &str = "feeds";
 const MAX_TEXT_BYTES: usize = 32 << 10;
 const MAX_FOLLOWED: i64 = 10_000;
 
@@ -200,6 +201,7 @@ impl Feeds {
 
     fn store(&mut self, unit: &mut Unit, (id, from, to): (i64, i64, Option<i64>), kind: u8, json: &str) {
         self.unwritten.push(values![id, from, to, kind, json]);
+        unit.tell(NAME, || id);
         let relay = self.relay.clone();
         unit.after_commit(move || {
             relay.feeds.events.fetch_add(1, Ordering::Relaxed);
@@ -232,6 +234,16 @@ impl Feeds {
 
 #[async_trait]
 impl Keeper for Feeds {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    /// The note is the id of a new event.
+    async fn catch_up(&mut self, _unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        self.relay.feeds.latest.send_replace(note.read()?);
+        Ok(())
+    }
+
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         self.unwritten.clear();
         self.relay.feeds.latest.send_replace(sql::last_id(&mut unit.db).await?);

@@ -1,8 +1,8 @@
 //! A stream's graph and position on disk, always changed together.
 
 use super::graph::{Changes, Graph};
-use messaging_core::store::{Keeper, Store};
-use messaging_core::{Error, StoreError, values};
+use messaging_core::store::{Keeper, Store, Value};
+use messaging_core::{Error, Refusal, StoreError, values};
 
 const EDGES_PER_READ: usize = 16_384;
 
@@ -13,7 +13,7 @@ impl Keeper for Checkpoints {}
 
 /// The next sequence number, and the graph before it.
 pub async fn load(store: &Store) -> Result<(u64, Graph), StoreError> {
-    let (db, mut graph) = (&mut store.read().await?, Graph::default());
+    let (next, db, mut graph) = (position(store).await?, &mut store.read().await?, Graph::default());
     let mut from = Some((i64::MIN, i64::MIN));
     while let Some((followed, follower)) = from {
         let sql =
@@ -23,10 +23,41 @@ pub async fn load(store: &Store) -> Result<(u64, Graph), StoreError> {
         from = edges.get(EDGES_PER_READ - 1).copied();
     }
     graph.changes = Some(Changes::default());
-    Ok((db.fetch_number("SELECT next_sequence FROM relay_stream", []).await?.unwrap_or(1).cast_unsigned(), graph))
+    Ok((next, graph))
 }
 
-pub async fn save(store: &Store, next: u64, changes: &Changes) -> Result<(), Error> {
+pub async fn position(store: &Store) -> Result<u64, StoreError> {
+    Ok(store
+        .read()
+        .await?
+        .fetch_number("SELECT next_sequence FROM relay_stream", [])
+        .await?
+        .unwrap_or(1)
+        .cast_unsigned())
+}
+
+/// In a cluster: makes the stream this node's, unless another has it. Returns this node's id.
+pub async fn claim(store: &Store) -> Result<Option<i64>, Error> {
+    let sql = "UPDATE relay_stream SET node = ? WHERE coalesce(node, ?) = ? OR node NOT IN {ids} RETURNING node";
+    let claimed = store.write(0, move |writer| {
+        Box::pin(async move {
+            let (own, nodes) = (writer.unit.node(), Value::ids(writer.unit.nodes()));
+            Ok(writer.unit.db.fetch_number(sql, values![own, own, own, nodes]).await?)
+        })
+    });
+    claimed.await
+}
+
+/// If it fails, the node's id ends, and the claim with it.
+pub async fn release(store: &Store, node: i64) {
+    let sql = "UPDATE relay_stream SET node = NULL WHERE node = ?";
+    let _ = store
+        .write(0, move |writer| Box::pin(async move { Ok(writer.unit.db.execute(sql, values![node]).await?) }))
+        .await;
+}
+
+/// `node` is from [`claim`], or 0.
+pub async fn save(store: &Store, node: i64, next: u64, changes: &Changes) -> Result<(), Error> {
     let rows = |wanted: bool| {
         let mut edges = Vec::from_iter(changes.iter().filter(|(_, exists)| **exists == wanted).map(|(edge, _)| *edge));
         edges.sort_unstable();
@@ -37,7 +68,8 @@ pub async fn save(store: &Store, next: u64, changes: &Changes) -> Result<(), Err
     let (added, removed) = (rows(true), rows(false));
     let saved = store.write(16 * changes.len(), move |writer| {
         Box::pin(async move {
-            if !added.is_empty() {
+            if writer.unit.node() != node { return Err(Refusal::conflict(super::source::LEFT_CLUSTER).into()); }
+if !added.is_empty() {
                 writer.unit.check_room()?;
             }
             let db = &mut writer.unit.db;

@@ -17,7 +17,8 @@ const STUCK_AFTER: Duration = Duration::from_millis(250);
 /// How often a client that has closed its sending side is checked for being gone altogether.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(PartialEq, Eq)]
+/// In this order, the least is the pace of many: they are behind only if all who read at all are.
+#[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Pace {
     Abreast,
     Behind,
@@ -65,7 +66,17 @@ impl Client {
             false => outbox.waiting.extend_from_slice(&lines),
         }
         self.changed.notify_one();
+        if outbox.is_cut_off {
+            tracing::warn!(address = %self.address, "a client of the relay is cut off: it is further behind than `limits.reader_buffer` or `all_reader_buffers` allows");
+        }
         !outbox.is_cut_off
+    }
+
+    pub fn cut_off(&self) {
+        if !std::mem::replace(&mut self.outbox.lock().is_cut_off, true) {
+            tracing::warn!(address = %self.address, "a client of the relay is cut off: the source's node could not send it events");
+        }
+        self.changed.notify_one();
     }
 
     pub fn pace(&self) -> Pace {

@@ -4,10 +4,12 @@
 //! read, the source therefore asks the kernel for connections and ids that no task has seen yet. Accepting and reading
 //! happen under the lobby's lock, so nothing is between the kernel and the lobby at that moment.
 
-use super::client::Client;
+use super::client::{Client, Pace};
+use super::elsewhere::{Receiver, Streams};
 use super::line::{self, MAX_LINE_BYTES};
 use crate::Relay;
 use foldhash::HashMap;
+use messaging_core::cluster::Cluster;
 use messaging_core::listen::{self, Incoming, Listener, Stream};
 use parking_lot::Mutex;
 use std::future::poll_fn;
@@ -30,14 +32,18 @@ struct Newcomer {
     socket: Option<std::net::TcpStream>,
 }
 
-/// A connection's key and user, and its client if it has come rather than gone.
-pub type Change = (i64, u64, Option<Arc<Client>>);
+/// A connection's node, which is 0 for this one, and its key there.
+pub type Seat = (i64, i64);
+
+/// A connection and its user, and its client if it has come rather than gone.
+pub type Change = (Seat, u64, Option<Receiver>);
 
 #[derive(Default)]
 struct Room {
     listeners: Vec<Listener>,
     newcomers: HashMap<i64, Newcomer>,
-    members: HashMap<i64, (u64, Arc<Client>)>,
+    members: HashMap<Seat, (u64, Receiver)>,
+    cluster: Option<Cluster>,
     /// While a source is connected: what it has not taken in.
     changes: Option<Vec<Change>>,
 }
@@ -45,9 +51,50 @@ struct Room {
 impl Room {
     fn register(&mut self, key: i64, user: u64) {
         if let Some(Newcomer { client, .. }) = self.newcomers.remove(&key) {
-            self.changes.iter_mut().for_each(|changes| changes.push((key, user, Some(client.clone()))));
-            self.members.insert(key, (user, client));
+            self.seat((0, key), Some((user, Receiver::Here(client))));
         }
+    }
+
+    fn seat(&mut self, seat @ (node, key): Seat, member: Option<(u64, Receiver)>) {
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| node == 0) {
+            cluster.advertise::<Streams>(&key, member.as_ref().map(|(user, _)| user));
+        }
+        let change = match member {
+            Some((user, client)) => {
+                self.members.insert(seat, (user, client.clone()));
+                Some((seat, user, Some(client)))
+            }
+            None => self.members.remove(&seat).map(|(user, _)| (seat, user, None)),
+        };
+        if let Some(changes) = &mut self.changes {
+            changes.extend(change);
+        }
+    }
+
+    fn client(&self, key: i64) -> Option<&Arc<Client>> {
+        match self.members.get(&(0, key))? {
+            (_, Receiver::Here(client)) => Some(client),
+            _ => None,
+        }
+    }
+
+    fn clients(&self) -> impl Iterator<Item = &Arc<Client>> {
+        self.members.keys().filter(|(node, _)| *node == 0).filter_map(|(_, key)| self.client(*key))
+    }
+
+    /// Takes in who has connected, up to this very moment.
+    fn admit_waiting(&mut self, relay: &Arc<Relay>) {
+        for index in 0..self.listeners.len() {
+            while let Some(incoming) = self.listeners[index].accept_now() {
+                self.welcome(relay, incoming);
+            }
+        }
+        let ids = self.newcomers.iter().filter_map(|(key, newcomer)| {
+            let mut unread = [0; MAX_LINE_BYTES];
+            let count = newcomer.socket.as_ref()?.peek(&mut unread).ok()?;
+            Some((*key, line::client_id(&[&newcomer.input, &unread[..count]].concat())?.ok()?))
+        });
+        Vec::from_iter(ids).into_iter().for_each(|(key, user)| self.register(key, user));
     }
 
     fn welcome(&mut self, relay: &Arc<Relay>, incoming: Incoming) {
@@ -68,12 +115,30 @@ impl Room {
     }
 }
 
-#[derive(Default)]
 pub struct Lobby(Mutex<Room>);
 
 impl Lobby {
+    pub fn new(cluster: Option<Cluster>) -> Self {
+        Lobby(Mutex::new(Room { cluster, ..Room::default() }))
+    }
+
     pub fn count(&self) -> usize {
-        self.0.lock().members.values().filter(|(_, client)| !client.has_left.load(Ordering::Relaxed)).count()
+        self.0.lock().clients().filter(|client| !client.has_left.load(Ordering::Relaxed)).count()
+    }
+
+    pub fn client(&self, key: i64) -> Option<Arc<Client>> {
+        self.0.lock().client(key).cloned()
+    }
+
+    pub fn set_distant(&self, seat: Seat, member: Option<(u64, Receiver)>) {
+        self.0.lock().seat(seat, member);
+    }
+
+    /// For a source on another node.
+    pub fn muster(&self, relay: &Arc<Relay>) -> Pace {
+        let room = &mut *self.0.lock();
+        room.admit_waiting(relay);
+        room.clients().map(|client| client.pace()).min().unwrap_or(Pace::Stuck)
     }
 
     /// A source has come, and is told of everybody; or it has gone.
@@ -86,17 +151,7 @@ impl Lobby {
     /// Who has come or gone, up to this very moment.
     pub fn take_changes(&self, relay: &Arc<Relay>) -> Vec<Change> {
         let room = &mut *self.0.lock();
-        for index in 0..room.listeners.len() {
-            while let Some(incoming) = room.listeners[index].accept_now() {
-                room.welcome(relay, incoming);
-            }
-        }
-        let ids = room.newcomers.iter().filter_map(|(key, newcomer)| {
-            let mut unread = [0; MAX_LINE_BYTES];
-            let count = newcomer.socket.as_ref()?.peek(&mut unread).ok()?;
-            Some((*key, line::client_id(&[&newcomer.input, &unread[..count]].concat())?.ok()?))
-        });
-        Vec::from_iter(ids).into_iter().for_each(|(key, user)| room.register(key, user));
+        room.admit_waiting(relay);
         room.changes.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
@@ -115,7 +170,7 @@ impl Lobby {
                     room.register(key, user.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?);
                 }
             }
-            Poll::Ready(Ok(room.members[&key].1.clone()))
+            Poll::Ready(room.client(key).cloned().ok_or_else(|| io::ErrorKind::NotFound.into()))
         })
         .await
     }
@@ -143,12 +198,12 @@ async fn attend(relay: Arc<Relay>, key: i64, incoming: Incoming) {
     let Some((mut stream, peer)) = incoming.open(context).await else { return };
     let is_known = {
         let room = &mut *lobby.0.lock();
-        if !room.members.contains_key(&key) && relay.config.load().clients.admits(peer.address.ip()) {
+        if room.client(key).is_none() && relay.config.load().clients.admits(peer.address.ip()) {
             let newcomer =
                 || Newcomer { client: Arc::new(Client::new(context, peer.address)), input: Vec::new(), socket: None };
             room.newcomers.entry(key).or_insert_with(newcomer);
         }
-        room.members.contains_key(&key) || room.newcomers.contains_key(&key)
+        room.client(key).is_some() || room.newcomers.contains_key(&key)
     };
     let refusal = match is_known {
         false => Some("the address is not in `relay.clients.allowed_networks`".to_owned()),
@@ -166,9 +221,7 @@ async fn attend(relay: Arc<Relay>, key: i64, incoming: Incoming) {
     {
         let room = &mut *lobby.0.lock();
         room.newcomers.remove(&key);
-        if let Some((user, _)) = room.members.remove(&key) {
-            room.changes.iter_mut().for_each(|changes| changes.push((key, user, None)));
-        }
+        room.seat((0, key), None);
     }
     if let Some(cause) = &refusal {
         tracing::warn!(address = %peer.address, "a client of the relay was refused: {cause}");

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod client;
+mod elsewhere;
 mod engine;
 mod graph;
 mod http;
@@ -14,6 +15,7 @@ mod source;
 mod tests;
 
 pub use checkpoint::Checkpoints;
+pub use elsewhere::Streams;
 pub use http::routes;
 
 use crate::{Config, Relay, SOURCE};
@@ -21,10 +23,11 @@ use engine::Engine;
 use lobby::Lobby;
 use messaging_core::bus::Owner;
 use messaging_core::clock::Time;
+use messaging_core::cluster::Cluster;
 use messaging_core::listen::Listener;
 use messaging_core::metrics::Metrics;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -37,7 +40,7 @@ pub struct Deliveries;
 impl Owner for Deliveries {}
 
 /// Counts since the daemon started.
-#[derive(Clone, Copy, Default, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = RelayCounts)]
 pub struct Counts {
     pub events: u64,
@@ -46,7 +49,7 @@ pub struct Counts {
     pub skipped_events: u64,
 }
 
-#[derive(Clone, Default, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = RelayStatus)]
 pub struct Report {
     /// The address of the source that is connected.
@@ -69,6 +72,8 @@ pub struct Report {
     counts: Counts,
     /// Why the last source's stream ended, unless it just closed.
     last_problem: Option<String>,
+    /// When a source last closed, or the stream was reset.
+    changed_at: Option<Time>,
 }
 
 pub struct Shared {
@@ -81,13 +86,26 @@ pub struct Shared {
     skip: Notify,
 }
 
+impl Report {
+    pub fn into_status(self) -> Value {
+        let gap =
+            self.missing.zip(self.missing_since).filter(|(_, since)| messaging_core::clock::now() - since.0 >= 1000);
+        let gap = gap.map(|(number, since)| {
+            format!("the event {number} has been missing since {since}, with {} behind it", self.waiting_events)
+        });
+        let mut status = json!(self);
+        status["warnings"] = gap.into_iter().chain(self.last_problem.filter(|_| self.source.is_none())).collect();
+        status
+    }
+}
+
 impl Shared {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, cluster: Option<Cluster>) -> Self {
         let report = Report { next_sequence: 1, resend_from: 1, checkpoint: 1, ..Report::default() };
         Shared {
             resumes: config.resumes,
             engine: None.into(),
-            lobby: Lobby::default(),
+            lobby: Lobby::new(cluster),
             report: report.into(),
             skip: Notify::new(),
         }
@@ -97,18 +115,10 @@ impl Shared {
         Report { clients: self.lobby.count(), ..self.report.lock().clone() }
     }
 
-    pub fn status(&self) -> Value {
-        let report = self.report();
-        let gap = report
-            .missing
-            .zip(report.missing_since)
-            .filter(|(_, since)| messaging_core::clock::now() - since.0 >= 1000);
-        let gap = gap.map(|(number, since)| {
-            format!("the event {number} has been missing since {since}, with {} behind it", report.waiting_events)
-        });
-        let mut status = json!(report);
-        status["warnings"] = gap.into_iter().chain(report.last_problem.filter(|_| report.source.is_none())).collect();
-        status
+    fn skip_gap(&self) {
+        if self.report.lock().missing.is_some() {
+            self.skip.notify_one();
+        }
     }
 
     pub fn metrics(&self, metrics: &mut Metrics) {

@@ -1,18 +1,18 @@
 //! Where each user's lines gather, until they go to that user's connections and to `$relay/ID`.
 
 use super::PREFIX;
-use super::client::{Client, Pace};
+use super::client::Pace;
+use super::elsewhere::Receiver;
 use super::engine::Sink;
-use super::lobby::Change;
+use super::lobby::{Change, Seat};
 use foldhash::HashMap;
 use messaging_core::bus::{Bus, Courier, Message, Qos};
 use messaging_core::topic;
-use std::sync::Arc;
 
 #[derive(Default)]
 struct Outlet {
     lines: Vec<u8>,
-    clients: Vec<(i64, Arc<Client>)>,
+    clients: Vec<(Seat, Receiver)>,
     /// Somebody has subscribed to its very topic.
     is_subscribed: bool,
 }
@@ -95,10 +95,7 @@ impl Outlets {
                 }
             }
             for ((_, client), lines) in outlet.clients.iter().zip(std::iter::repeat_n(lines, outlet.clients.len())) {
-                if !client.send(lines) {
-                    cut_off += 1;
-                    tracing::warn!(user, address = %client.address, "a client of the relay is cut off: it is further behind than `limits.reader_buffer` or `all_reader_buffers` allows");
-                }
+                cut_off += u64::from(!client.send(lines));
             }
             if !outlet.is_used() {
                 self.by_user.remove(&user);
@@ -109,13 +106,8 @@ impl Outlets {
     }
 
     /// Whether the source is faster than all who read. Then waiting delays nobody, and going on would cut them all off.
-    pub fn is_source_ahead(&self) -> bool {
-        let mut paces = self
-            .by_user
-            .values()
-            .flat_map(|outlet| &outlet.clients)
-            .map(|(_, client)| client.pace())
-            .filter(|pace| *pace != Pace::Stuck);
-        paces.next() == Some(Pace::Behind) && paces.all(|pace| pace == Pace::Behind)
+    pub fn is_source_ahead(&self, elsewhere: Vec<Pace>) -> bool {
+        let paces = self.by_user.values().flat_map(|outlet| &outlet.clients).map(|(_, client)| client.pace());
+        paces.chain(elsewhere).min() == Some(Pace::Behind)
     }
 }

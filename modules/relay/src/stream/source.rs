@@ -5,9 +5,9 @@ use super::engine::{Engine, Limits};
 use super::graph::Graph;
 use super::outlets::Outlets;
 use crate::Relay;
-use messaging_core::StoreError;
 use messaging_core::clock::{self, Millis, Time};
 use messaging_core::listen::{Peer, Stream};
+use messaging_core::{Error, StoreError};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -21,26 +21,61 @@ const PACING_PAUSE: Duration = Duration::from_millis(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 const CHANGES_PER_CHECKPOINT: usize = 4096;
 const GAP_LOGGED_AFTER: Millis = 5000;
+const CLAIM_PAUSE: Duration = Duration::from_millis(20);
+pub const LEFT_CLUSTER: &str = "this node has lost its place in the cluster";
 
 pub async fn serve(relay: Arc<Relay>, mut stream: Stream, peer: Peer) {
     let outcome = async {
         if !relay.config.load().source.admits(peer.address.ip()) {
             return Err("the address is not in `relay.source.allowed_networks`".to_owned());
         }
-        let turn = tokio::time::timeout(TURN_TIMEOUT, relay.stream.engine.lock()).await;
-        let mut engine = turn.map_err(|_| "another source is connected")?;
-        let engine =
-            loaded(&relay, &mut engine).await.map_err(|error| format!("the checkpoint cannot be read: {error}"))?;
-        let now = Instant::now();
-        Session { relay: &relay, engine, outlets: Outlets::default(), handed_at: now, checkpoint_at: now, gap: None }
-            .run(&mut stream, peer)
-            .await
+        let session = async |engine: &mut Option<Engine>, node| {
+            let (engine, now) = (loaded(&relay, engine).await?, Instant::now());
+            let session = Session {
+                relay: &relay,
+                node,
+                engine,
+                outlets: Outlets::default(),
+                handed_at: now,
+                checkpoint_at: now,
+                gap: None,
+            };
+            Ok(session.run(&mut stream, peer).await)
+        };
+        match in_turn(&relay, session).await {
+            Ok(outcome) => outcome.unwrap_or_else(|| Err("another source is connected".into())),
+            Err(error) => Err(error.to_string()),
+        }
     };
     let farewell = outcome.await.err().map(|cause| {
         tracing::warn!(address = %peer.address, "a source of the relay was closed: {cause}");
         format!("ERR {cause}\n")
     });
     stream.close_with(&relay.context, farewell.unwrap_or_default().as_bytes()).await;
+}
+
+/// Runs `work` as the only one that has the stream, with this node's id. `None` if a source has it.
+pub async fn in_turn<T>(
+    relay: &Relay,
+    work: impl AsyncFnOnce(&mut Option<Engine>, i64) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let (deadline, store) = (Instant::now() + TURN_TIMEOUT, &relay.context.store);
+    let Ok(mut engine) = tokio::time::timeout_at(deadline, relay.stream.engine.lock()).await else { return Ok(None) };
+    if relay.context.cluster.is_none() {
+        return work(&mut engine, 0).await.map(Some);
+    }
+    let node = loop {
+        match checkpoint::claim(store).await? {
+            Some(node) => break node,
+            None if Instant::now() >= deadline => return Ok(None),
+            None => tokio::time::sleep(CLAIM_PAUSE).await,
+        }
+    };
+    // Another node may have moved the checkpoint.
+    *engine = None;
+    let outcome = work(&mut engine, node).await;
+    checkpoint::release(store, node).await;
+    outcome.map(Some)
 }
 
 pub async fn loaded<'a>(relay: &Relay, engine: &'a mut Option<Engine>) -> Result<&'a mut Engine, StoreError> {
@@ -62,6 +97,7 @@ struct Gap {
 
 struct Session<'a> {
     relay: &'a Arc<Relay>,
+    node: i64,
     engine: &'a mut Engine,
     outlets: Outlets,
     handed_at: Instant,
@@ -91,30 +127,40 @@ impl Session<'_> {
         self.report();
         let (outcome, report) = (outcome.and(saved), &mut *shared.report.lock());
         (report.source, report.last_problem) = (None, outcome.clone().err().or(loss));
+        report.changed_at = Some(Time(clock::now()));
         outcome
     }
 
     async fn read_to_end(&mut self, stream: &mut Stream) -> Result<(), String> {
-        let (context, shared) = (&self.relay.context, &self.relay.stream);
+        let (context, shared, node) = (&self.relay.context, &self.relay.stream, self.node);
+        let mut roster = context.cluster.as_ref().map(|cluster| cluster.roster());
+        let mut has_left = std::pin::pin!(async {
+            match &mut roster {
+                Some(roster) => drop(roster.wait_for(|roster| !roster.nodes.contains_key(&node)).await),
+                None => std::future::pending().await,
+            }
+        });
         loop {
             let (has_gathered, deadline) = (self.outlets.bytes > 0, self.next_deadline());
             let input = tokio::select! {
-                biased;
-                () = context.stopping.cancelled() => return Ok(()),
-                () = shared.skip.notified() => {
-                    self.engine.skip_gap();
-                    Vec::new()
-                }
-                read = stream.read_some() => match read {
-                    Ok(input) if !input.is_empty() => input,
-                    _ => return Ok(()),
-                },
-                () = std::future::ready(()), if has_gathered => {
-                    self.hand_over();
-                    continue;
-                }
-                () = tokio::time::sleep(deadline.unwrap_or_default()), if deadline.is_some() => Vec::new(),
-            };
+                            biased;
+                            () = context.stopping.cancelled() => return Ok(()),
+                            () = &mut has_left => return Err(LEFT_CLUSTER.into()),
+            () = shared.skip.notified() => {
+                                self.engine.skip_gap();
+                                Vec::new()
+                            }
+                            read = stream.read_some() => match read {
+                                Ok(input) if !input.is_empty() => input,
+                                _ => return Ok(()),
+                            },
+                            () = std::future::ready(()), if has_gathered => {
+                                self.hand_over();
+                                continue;
+                            }
+                            () = tokio::time::sleep(deadline.unwrap_or_default()), if deadline.is_some() => Vec::new(),
+                        };
+            self.relay.muster().await;
             self.outlets.take_in(shared.lobby.take_changes(self.relay), &context.bus);
             self.advance(&input).await?;
             while self.watch_gap() {
@@ -141,7 +187,9 @@ impl Session<'_> {
             if self.outlets.bytes >= GATHERED_BYTES || self.handed_at.elapsed() >= GATHERING_TIME {
                 self.hand_over();
                 tokio::task::yield_now().await;
-                while self.outlets.is_source_ahead() && !self.relay.context.stopping.is_cancelled() {
+                while self.outlets.is_source_ahead(self.relay.muster().await)
+                    && !self.relay.context.stopping.is_cancelled()
+                {
                     tokio::time::sleep(PACING_PAUSE).await;
                 }
             }
@@ -165,7 +213,7 @@ impl Session<'_> {
     async fn checkpoint(&mut self) -> Result<(), String> {
         let (next, is_needed) = (self.engine.sequencer.next(), self.needs_checkpoint());
         if let Some(changes) = self.engine.graph.changes.as_mut().filter(|_| is_needed) {
-            let saved = checkpoint::save(&self.relay.context.store, next, changes).await;
+            let saved = checkpoint::save(&self.relay.context.store, self.node, next, changes).await;
             saved.map_err(|error| format!("the checkpoint cannot be written: {error}"))?;
             changes.clear();
             self.relay.stream.report.lock().checkpoint = next;

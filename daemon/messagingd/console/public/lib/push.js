@@ -45,7 +45,10 @@ export async function addThisDevice(notifier) {
     userVisibleOnly: true,
     applicationServerKey: notifier.public_key,
   });
-  await changeDevices((it) => [...devices(it), own.toJSON()]);
+  // Revoking this browser's session then ends its push too.
+  const tokens = /** @type {Token[]} */ ((await get(route`users/${(await get("me")).name}/tokens`)).items);
+  const device = { ...own.toJSON(), session: tokens.find((token) => token.is_current)?.id };
+  await changeDevices((it) => [...devices(it), device]);
 }
 
 export async function removeThisDevice() {

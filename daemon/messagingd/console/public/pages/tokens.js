@@ -16,7 +16,7 @@ export function Tokens({ user }) {
   }
   /** @type {Record<string, (token: Token) => Child>} */
   const columns = {
-    Label: (token) => token.label ?? "–",
+    Label: (token) => (token.is_current ? "this browser" : (token.label ?? "–")),
     Created: (token) => time(token.created_at),
     Expires: (token) => (token.expires_at ? time(token.expires_at) : "never"),
     "": (token) =>
