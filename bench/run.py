@@ -19,7 +19,7 @@ from servers import BENCH, OURS, RELEASE, Setup, start
 
 # By load generator: each peer's binary, and the protocol that it speaks.
 PEERS = {
-    "mqttload": {"flashmq": "mqtt", "mosquitto": "mqtt"},
+    "mqttload": {"flashmq": "mqtt", "mosquitto": "mqtt", "nats-server": "nats"},
     "jobload": {"valkey-server": "valkey", "rabbitmq-server": "amqp", "beanstalkd": "beanstalk"},
     "chatload": {"ntfy": "ntfy"},
     "notifyload": {"ntfy": "ntfy"},
@@ -38,9 +38,10 @@ class Scenario:
     generator: str = "mqttload"
     protocol: str = "mqtt"
     # Peers that would take too long, or cannot do it, are left out.
-    peers: Sequence[str] = ALL_PEERS
+    peers: Sequence[str] = tuple(peer for peer in ALL_PEERS if peer != "nats-server")
     # More of our configuration.
     config: str = ""
+    nodes: int = 1
 
 
 def jobs(protocol: str, arguments: str = "", peers: Sequence[str] = ALL_PEERS) -> Scenario:
@@ -84,6 +85,12 @@ SCENARIOS = {
     "sessions": Scenario("offline --sessions 1000000 --backlog 0 --no-resume", "bytes_per_session", "offline"),
     "backlog": Scenario("offline", "rss_with_backlog_mib"),
     "backlog-10x": Scenario("offline --backlog 200", "rss_with_backlog_mib", peers=()),
+    "cluster": Scenario("pairs", peers=["nats-server"], nodes=2),
+    "cluster-4k": Scenario("pairs --size 4096 --window 64", peers=["nats-server"], nodes=2),
+    "cluster-pingpong": Scenario("pingpong", "p50_us", peers=["nats-server"], nodes=2),
+    "cluster-stored": Scenario("pairs --qos 1 --persistent", peers=["mosquitto"], nodes=2),
+    "cluster-stored-one": Scenario("pingpong --qos 1 --persistent", "p50_us", peers=["mosquitto"], nodes=2),
+    "cluster-jobs": Scenario("", "jobs_per_s", None, "jobload", "http", (), nodes=2),
     "jobs": jobs("http"),
     "jobs-backlog": jobs("http", "--backlog 5000000", peers=["valkey-server", "rabbitmq-server"]),
     "jobs-mqtt": jobs("mqtt", peers=()),
@@ -109,10 +116,12 @@ def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> dict[str, 
     """One run against a fresh server. None, with the reason on standard error, if a message went wrong."""
     arguments = scenario.arguments if name == OURS else scenario.peer_arguments or scenario.arguments
     protocol = PEERS[scenario.generator].get(name, scenario.protocol)
-    with start(setup, name, protocol, arguments in ("paced", "pingpong"), scenario.config) as server:
+    with start(setup, name, protocol, arguments in ("paced", "pingpong"), scenario.config, scenario.nodes) as server:
         target = ["--port", str(server.ports[protocol]), *server.logins.get(protocol, [])]
         if scenario.generator == "mqttload":
             target += ["--pid", str(server.pid), "--timeout", "900", *(["--v5"] if v5 else [])]
+            target += ["--nats"] if protocol == "nats" else []
+            target += ["--subscriber-port", str(server.subscriber_port)] if server.subscriber_port else []
         elif scenario.generator == "mazeload":
             target = ["--pid", str(server.pid)]
             target += ["--source-port", str(server.ports["source"]), "--client-port", str(server.ports["clients"])]

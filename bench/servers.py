@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,6 +25,8 @@ class Server:
     # The port and the generator's login options, by protocol.
     ports: dict[str, int]
     logins: dict[str, list[str]] = field(default_factory=dict)
+    # Of another node.
+    subscriber_port: int | None = None
 
 
 @dataclass
@@ -101,7 +104,8 @@ def messagingd(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterato
     with running(setup, command, folder, ports) as server:
         while not (folder / "data" / "listeners").exists():
             time.sleep(0.01)
-        ask("user", "add", "bench", *(f"--role={role}" for role in ["device", "worker", "mail", "member", "ntfy"]))
+        if "bench" not in ask("user", "list"):
+            ask("user", "add", "bench", *(f"--role={role}" for role in ["device", "worker", "mail", "member", "ntfy"]))
         for name in QUEUES if protocol == "line" else []:
             ask("user", "add", name, "--role", "member")
         server.logins = dict.fromkeys(ports, ["--user", "bench", "--password", *ask("token", "create", "bench")])
@@ -110,6 +114,45 @@ def messagingd(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterato
         server.logins["admin"] = ["--password", *ask("token", "create", "admin")]
         server.ports["admin"] = ports["http"]
         yield server
+
+
+@contextlib.contextmanager
+def postgres(setup: Setup) -> Iterator[str]:
+    """With Debian's default settings. Yields its URL."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: int(path.parent.name))
+    # It refuses to run as root, and its own user may not get into the scratch folder.
+    as_owner = ["runuser", "--user", "postgres", "--"] if os.getuid() == 0 else []
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as path:
+        port, control = free_port(), [*as_owner, str(programs / "pg_ctl"), "--silent", "--pgdata", "data"]
+        if as_owner:
+            shutil.chown(path, "postgres")
+        subprocess.check_call([*control, "init", "-o", "-U bench -A trust -E UTF8 --no-locale -N"], cwd=path)
+        options = f"-c listen_addresses=127.0.0.1 -c port={port} -c unix_socket_directories="
+        subprocess.check_call(setup.on_core(0, [*control, "start", "--log", "log", "-o", options]), cwd=path)
+        try:
+            yield f"postgres://bench@127.0.0.1:{port}/postgres"
+        finally:
+            subprocess.check_call([*control, "stop", "--mode", "immediate"], cwd=path)
+
+
+def nats(setup: Setup, folder: Path, port: int) -> contextlib.AbstractContextManager[Server]:
+    binary = setup.binaries.get("nats-server", "/usr/sbin/nats-server")
+    return running(setup, [binary, "--addr", "127.0.0.1", "--port", str(port)], folder, {"nats": port})
+
+
+@contextlib.contextmanager
+def cluster(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterator[Server]:
+    """Two nodes. Publishers connect to the first, and subscribers to the second."""
+    with postgres(setup) as url, nats(setup, folder, free_port()) as bus, contextlib.ExitStack() as stack:
+        nodes: list[Server] = []
+        for name in "ab":
+            (folder / name).mkdir()
+            table = (
+                f'cluster = {{ node = "{name}", postgres = "{url}", nats = "nats://127.0.0.1:{bus.ports["nats"]}" }}'
+            )
+            nodes.append(stack.enter_context(messagingd(setup, folder / name, protocol, f"{table}\n{extra}")))
+        nodes[0].subscriber_port = nodes[1].ports["mqtt"]
+        yield nodes[0]
 
 
 def peer_config(name: str, folder: Path, port: int, low_latency: bool) -> str:
@@ -143,11 +186,14 @@ def rabbitmq(setup: Setup, folder: Path, port: int) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str) -> Iterator[Server]:
+def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str, nodes: int) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=setup.scratch) as path:
         folder, port, binary = Path(path), free_port(), setup.binaries[name]
         if name == OURS:
-            started = messagingd(setup, folder, protocol, config)
+            started: contextlib.AbstractContextManager[Server]
+            started = (cluster if nodes > 1 else messagingd)(setup, folder, protocol, config)
+        elif name == "nats-server":
+            started = nats(setup, folder, port)
         elif name == "eventserver":
             ports = {"source": port, "clients": free_port()}
             (folder / "config").mkdir()

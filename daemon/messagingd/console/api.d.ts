@@ -150,6 +150,7 @@ type Job = {
 };
 type BusMessage = { topic: string; payload?: string; payload_base64?: string; retained?: boolean; dropped?: number };
 type MqttPeer = {
+  node?: string;
   client_id: string;
   user: string | null;
   address: string;
@@ -176,6 +177,14 @@ type RelayStatus = Record<
   | "skipped_events",
   number
 > & { source: string | null; missing: number | null; missing_since: string | null; last_problem: string | null };
+type ClusterNode = {
+  name: string;
+  version: string;
+  joined_at: string;
+  leads: boolean;
+  in_reach: boolean;
+  differences: string[];
+};
 type Status = {
   version: string;
   started_at: string;
@@ -186,6 +195,7 @@ type Status = {
   users: number;
   retained_messages: number | null;
   listeners: Record<string, string[]>;
+  nodes?: ClusterNode[];
   modules: Record<string, Record<string, number> | undefined>;
 };
 

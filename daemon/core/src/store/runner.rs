@@ -256,7 +256,7 @@ impl Runner {
     /// Connecting can take long, and nobody is left to wait for it.
     async fn reconnect_and_refuse(&mut self, error: &StoreError) -> Result<(), StoreError> {
         let store = self.store.clone();
-        let mut connected = std::pin::pin!(store.read());
+        let mut connected = std::pin::pin!(store.0.database.connect());
         let fresh = loop {
             tokio::select! {
             biased;

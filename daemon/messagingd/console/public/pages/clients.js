@@ -38,7 +38,7 @@ function Peers({ kind, user, title, columns, remove, ask, children }) {
 
 /** @type {Columns} */
 const CONNECTED = {
-  Address: (it) => it.address,
+  Address: (it) => (it.node ? `${it.address}, on ${it.node}` : it.address),
   Protocol: (it) => `${it.version}, ${it.transport}`,
   Since: (it) => time(it.connected_at),
   "In flight": (it) => count(it.in_flight),

@@ -1,7 +1,7 @@
 import { Chart } from "../lib/chart.js";
 import { useGet } from "../lib/data.js";
-import { bytes, count, duration, short } from "../lib/format.js";
-import { Card, Figures, Heading, Problem, html } from "../lib/ui.js";
+import { bytes, count, duration, short, time } from "../lib/format.js";
+import { Card, Figures, Heading, Problem, Table, html, tag } from "../lib/ui.js";
 import { useMemo } from "../vendor/hooks.js";
 
 const [INTERVAL_SECONDS, KEPT_SECONDS] = [2, 600];
@@ -43,7 +43,7 @@ function chartCard({ title, isRate, format = short, lines }) {
     samples.map(({ time, status }, index) => {
       const [value, before] = [measure(status), samples[index - 1]];
       if (!isRate || value == null) return value;
-      return before?.status.started_at === status.started_at
+      return before && epochOf(before.status) === epochOf(status)
         ? (value - Number(measure(before.status))) / (time - before.time)
         : null;
     });
@@ -56,13 +56,25 @@ function warningItem(text) {
   return html`<li>${text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part))}</li>`;
 }
 
+/** @type {Record<string, (node: ClusterNode) => Child>} */
+const NODE_COLUMNS = {
+  Node: (node) => html`<code>${node.name}</code> ${node.leads && tag("leads")}`,
+  State: (node) => (node.in_reach ? tag("in reach", "good") : tag("out of reach", "bad")),
+  Version: (node) => node.version,
+  Joined: (node) => time(node.joined_at),
+  "Other settings": (node) => node.differences.join(", ") || "–",
+};
+
+/** Each node counts from its own start, and any of them may answer. @param {Status} status */
+const epochOf = (status) => status.nodes?.map((node) => node.joined_at).join() ?? status.started_at;
+
 export function Overview() {
   /** @type {import("../lib/data.js").Loaded<Status>} */
   const { value: status, error } = useGet("status", INTERVAL_SECONDS);
   const charts = useMemo(() => {
-    const time = Date.now() / 1000;
-    if (status) samples = [...samples.filter((sample) => sample.time > time - KEPT_SECONDS), { time, status }];
-    return CHARTS.map(chartCard);
+    const now = Date.now() / 1000;
+    if (status) samples = [...samples.filter((sample) => sample.time > now - KEPT_SECONDS), { time: now, status }];
+    return CHARTS.filter((chart) => !status?.nodes || chart.title !== "Disk").map(chartCard);
   }, [status]);
   const figures = status && {
     "MQTT clients": count(status.modules.mqtt?.clients),
@@ -70,7 +82,7 @@ export function Overview() {
     Retained: count(status.retained_messages),
     Jobs: count(status.modules.queue?.jobs),
     Users: count(status.users),
-    "Free disk": bytes(status.free_bytes),
+    ...(status.nodes ? { Nodes: count(status.nodes.length) } : { "Free disk": bytes(status.free_bytes) }),
   };
   return html`
     <${Heading} title="Overview">${status && html`<span class="hint">Version ${status.version}, up ${duration(Math.max(0, Date.now() - Date.parse(status.started_at)) / 1000)}</span>`}<//>
@@ -81,6 +93,7 @@ export function Overview() {
       ${status.warnings.length > 0 && html`<ul class="banner">${status.warnings.map(warningItem)}</ul>`}
       <${Figures} figures=${figures} />
       <div class="halves">${charts}</div>
+      ${status.nodes && html`<${Card} title="Nodes"><${Table} list=${{ value: status.nodes }} columns=${NODE_COLUMNS} /><//>`}
       <${Card} title="Listeners"><dl class="pairs">
         ${Object.entries(status.listeners).map(([name, addresses]) => html`<dt>${name}</dt><dd><code>${addresses.join(", ")}</code></dd>`)}
       </dl><//>`
