@@ -54,3 +54,31 @@ impl serde::Serialize for Time {
         serializer.collect_str(self)
     }
 }
+
+/// Notices when the wall clock is set.
+pub(crate) struct JumpWatch {
+    wall: Millis,
+    steady: std::time::Instant,
+}
+
+impl JumpWatch {
+    /// A time server corrects less than this without a jump.
+    const TOLERANCE: Millis = 1000;
+
+    pub fn new() -> Self {
+        JumpWatch { wall: now(), steady: std::time::Instant::now() }
+    }
+
+    /// As [`until`], had the clock not been set since it was last read.
+    pub fn until(&self, time: Millis) -> Duration {
+        Duration::from_millis(time.saturating_sub(self.wall).max(0).unsigned_abs())
+            .saturating_sub(self.steady.elapsed())
+    }
+
+    /// The time, and by how much the clock has jumped since the last call.
+    pub fn read(&mut self) -> (Millis, Option<Millis>) {
+        let before = std::mem::replace(self, JumpWatch::new());
+        let jump = self.wall - after(before.wall, self.steady - before.steady);
+        (self.wall, Some(jump).filter(|jump| jump.abs() > Self::TOLERANCE))
+    }
+}

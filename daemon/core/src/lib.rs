@@ -8,6 +8,8 @@ pub mod config;
 mod daemon;
 pub mod data_dir;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod http;
 pub mod listen;
 pub mod metrics;

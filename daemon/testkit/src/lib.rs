@@ -42,3 +42,14 @@ fn configuration(with_mqtt: bool, extra: &str) -> String {
     let mqtt = if with_mqtt { "mqtt.listen = '127.0.0.1:0'\n" } else { "" };
     format!("data_dir = 'data'\nhttp.listen = '127.0.0.1:0'\n{mqtt}{extra}\n")
 }
+
+/// Gives each of a crate's parsers short random input. `cargo fuzz` goes deeper.
+pub fn feed_noise(parse: fn(u8, &[u8])) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let bytes = Vec::from_iter(
+            (0..random.usize(..24)).map(|_| random.choice(*b"\0\x01\x02\x30\xff\n\r/+#$|,;={}01aPS ").unwrap()),
+        );
+        parse(random.u8(..), &bytes);
+    }
+}

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 pub struct Process {
     binary: &'static str,
+    /// For the daemon.
+    pub environment: Vec<(&'static str, PathBuf)>,
     folder: TempDir,
     running: Option<(Child, Option<Target>)>,
 }
@@ -19,7 +21,12 @@ pub struct Process {
 impl Process {
     /// Writes the configuration and starts nothing.
     pub fn prepare(binary: &'static str, extra: &str) -> Self {
-        let process = Process { binary, folder: TempDir::with_prefix("it's a ").unwrap(), running: None };
+        let process = Process {
+            binary,
+            environment: Vec::new(),
+            folder: TempDir::with_prefix("it's a ").unwrap(),
+            running: None,
+        };
         process.configure(extra);
         process
     }
@@ -43,7 +50,13 @@ impl Process {
     pub async fn run(&mut self) {
         let _ = fs::remove_file(self.path("data").join(data_dir::LISTENERS));
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let child = self.command(&[]).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let child = self
+            .command(&[])
+            .envs(self.environment.clone())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let (data, log) = (self.path("data"), self.path("log"));
         let (child, target) = self.running.insert((child, None));
         eventually("the daemon to start", async || {

@@ -10,6 +10,8 @@ mod config;
 mod connection;
 mod feed;
 mod filter;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod live_groups;
 mod outbound;
 mod sessions;

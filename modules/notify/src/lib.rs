@@ -5,6 +5,8 @@
 
 mod config;
 mod explain;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod http;
 mod inbox;
 mod keeper;

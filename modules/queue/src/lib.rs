@@ -6,6 +6,8 @@ mod address;
 mod bus;
 mod config;
 mod follower;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod http;
 mod job;
 mod keeper;

@@ -5,6 +5,8 @@
 mod config;
 mod event;
 mod feed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod stream;
 
 pub use config::Config;

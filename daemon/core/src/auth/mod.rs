@@ -277,3 +277,14 @@ impl Auth {
         self.0.changed.send_replace(());
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn parse_for_fuzzing(text: &str, topic: &str) {
+    hashes::Hash::parse(text);
+    if let Ok(pattern) = pattern::Pattern::try_from(text.to_owned()) {
+        let (names, wanted) =
+            (pattern::Names { user: Some("ana"), client: Some(topic) }, pattern::TopicSet::of_filter(topic));
+        pattern.matches(topic, names);
+        pattern.topics(names).map(|granted| (granted.covers(&wanted), granted.intersect(&wanted)));
+    }
+}

@@ -123,3 +123,39 @@ impl Rights {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::topic;
+    use proptest::prelude::*;
+
+    fn path(levels: &'static [&'static str]) -> impl Strategy<Value = String> {
+        prop::collection::vec(prop::sample::select(levels), 1..4).prop_map(|levels| levels.join("/"))
+    }
+
+    fn grants() -> impl Strategy<Value = Vec<String>> {
+        let grants = prop::collection::vec(path(&["a", "ana", "$s", "+", "#", "{user}", "{client}"]), 0..4);
+        grants.prop_map(|grants| grants.into_iter().filter(|grant| topic::check_filter(grant).is_ok()).collect())
+    }
+
+    proptest! {
+        #[test]
+        fn a_user_may_what_one_role_grants_and_none_denies(
+            lists in [grants(), grants(), grants(), grants()],
+            topics in prop::collection::vec(path(&["a", "ana", "phone", "$s"]), 30),
+        ) {
+            let role = |allow, deny| serde_json::json!({"publish": allow, "deny": deny});
+            let roles = serde_json::json!({"x": role(&lists[0], &lists[1]), "y": role(&lists[2], &lists[3])});
+            let rights = Roles::new(&serde_json::from_value(roles).unwrap(), &[]).rights(&["x".into(), "y".into()]);
+            let names = Names { user: Some("ana"), client: Some("phone") };
+            for topic in topics {
+                let filled = |grant: &String| grant.replace("{user}", "ana").replace("{client}", "phone");
+                let has = |list: usize| lists[list].iter().any(|grant| topic::matches(&filled(grant), &topic));
+                let expected = (has(0) || has(2)) && !has(1) && !has(3);
+                prop_assert_eq!(rights.allow(Action::Publish, &topic, names), expected, "{}", topic);
+                prop_assert!(!rights.allow(Action::Subscribe, &topic, names));
+            }
+        }
+    }
+}

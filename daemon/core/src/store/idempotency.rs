@@ -110,6 +110,10 @@ impl Keeper for IdempotencyKeys {
         Ok(())
     }
 
+    async fn handle_clock_jump(&mut self, unit: &mut Unit, jump: Millis) -> Result<(), StoreError> {
+        unit.db.execute("UPDATE idempotency SET expires_at = expires_at + ?", values![jump]).await.map(drop)
+    }
+
     async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
         let sql = "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE expires_at <= ? LIMIT 512)";
         unit.db.execute(sql, values![unit.now()]).await?;

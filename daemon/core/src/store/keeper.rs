@@ -44,6 +44,11 @@ pub trait Keeper: Any + Send {
         Ok(None)
     }
 
+    /// The wall clock was set on by this much, or back. Moves the stored ends of waits along with it.
+    async fn handle_clock_jump(&mut self, _unit: &mut Unit, _jump: Millis) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Removes all that belongs to a user who is being deleted.
     async fn erase_user(&mut self, _unit: &mut Unit, _user_id: i64) -> Result<(), StoreError> {
         Ok(())

@@ -78,8 +78,10 @@ impl Store {
 
     /// A connection for reading what is committed. Never hold it while waiting on a socket.
     pub async fn read(&self) -> Result<Db, StoreError> {
-// The pool would keep a caller waiting for a server that is known to be away.
-if let Database::Postgres(_) = self.0.database { self.0.failure.lock().clone().map_or(Ok(()), Err)?; }
+        // The pool would keep a caller waiting for a server that is known to be away.
+        if let Database::Postgres(_) = self.0.database {
+            self.0.failure.lock().clone().map_or(Ok(()), Err)?;
+        }
         self.0.database.connect().await
     }
 

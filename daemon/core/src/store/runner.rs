@@ -5,6 +5,7 @@ use super::sharing::Sharing;
 use super::unit::Effect;
 use super::{Keepers, Store, Unit, Writer};
 use crate::bus::{Bus, Courier, Qos};
+use crate::clock::JumpWatch;
 use crate::cluster::Cluster;
 use crate::{Error, StoreError, clock, values};
 use futures_util::FutureExt;
@@ -32,6 +33,9 @@ pub(crate) struct Runner {
     bytes: usize,
     stored_last_id: i64,
     sharing: Option<Sharing>,
+    clock: JumpWatch,
+    /// What the stored deadlines have not been moved by yet.
+    jump: clock::Millis,
 }
 
 impl Runner {
@@ -39,7 +43,16 @@ impl Runner {
     pub async fn start(store: Store, bus: Bus, keepers: Keepers, cluster: Option<Cluster>) -> Result<Self, StoreError> {
         let sharing = cluster.map(|cluster| Sharing::new(cluster, store.clone()));
         let writer = Writer { unit: Unit::new(store.read().await?, bus), keepers };
-        let mut runner = Runner { store, writer, current: None, bytes: 0, stored_last_id: 0, sharing };
+        let mut runner = Runner {
+            store,
+            writer,
+            current: None,
+            bytes: 0,
+            stored_last_id: 0,
+            sharing,
+            clock: JumpWatch::new(),
+            jump: 0,
+        };
         runner.load().await?;
         Ok(runner)
     }
@@ -91,7 +104,7 @@ impl Runner {
         if self.writer.unit.wants_commit {
             return Some(Instant::now());
         }
-        let deadline = self.writer.unit.deadlines.values().min().map(|&time| clock::until(time));
+        let deadline = self.writer.unit.deadlines.values().min().map(|&time| self.clock.until(time));
         let recheck_disk = self.writer.unit.disk_full.then_some(Duration::from_secs(1));
         Some(Instant::now() + deadline.into_iter().chain(recheck_disk).min()?.min(LONGEST_SLEEP))
     }
@@ -119,6 +132,9 @@ impl Runner {
             sharing.handle_departures(&mut self.writer).await?;
         }
         self.writer.unit.wants_commit = false;
+        if self.jump != 0 {
+            self.handle_clock_jump().await?;
+        }
         self.handle_deadlines().await?;
         let started = Instant::now();
         while let Some((job, bytes)) = self.store.0.inbox.pop() {
@@ -133,7 +149,9 @@ impl Runner {
                 break;
             }
         }
-        self.commit().await
+        self.commit().await?;
+        self.jump = 0;
+        Ok(())
     }
 
     async fn handle_deadlines(&mut self) -> Result<(), StoreError> {
@@ -157,9 +175,24 @@ impl Runner {
             }
             None => self.writer.unit.db.script("BEGIN IMMEDIATE").await?,
         }
-        let unit = &mut self.writer.unit;
-        (unit.now, unit.weight, unit.first_hops, unit.hops) = (clock::now(), 0, 0, 0);
+        let (unit, (now, jump)) = (&mut self.writer.unit, self.clock.read());
+        (unit.now, unit.weight, unit.first_hops, unit.hops) = (now, 0, 0, 0);
+        // In a cluster, the stored times are other nodes' too.
+        self.jump += jump.filter(|_| self.sharing.is_none()).unwrap_or_default();
         self.check_disk().await
+    }
+
+    async fn handle_clock_jump(&mut self) -> Result<(), StoreError> {
+        let Writer { unit, keepers } = &mut self.writer;
+        tracing::warn!(
+            seconds = self.jump / 1000,
+            "the clock has jumped; sessions, leases and delays keep the time they had left"
+        );
+        for (kind, keeper) in &mut keepers.0 {
+            keeper.handle_clock_jump(unit, self.jump).await?;
+            unit.wake(*kind, unit.now);
+        }
+        Ok(())
     }
 
     async fn check_disk(&mut self) -> Result<(), StoreError> {

@@ -24,7 +24,10 @@ fn mistakes_are_named_with_their_line() {
         ("[roles.admin]", "cannot be changed"),
         ("http.allowed_origins = ['example.org']", "must start with http://"),
         ("[cluster]\nnats = 'nats://a'", "m.toml:1: missing field `postgres`"),
-        ("[cluster]\npostgres = 'mysql://a'\nnats = 'nats://a'", "m.toml:2: `cluster.postgres`: it must be postgres://"),
+        (
+            "[cluster]\npostgres = 'mysql://a'\nnats = 'nats://a'",
+            "m.toml:2: `cluster.postgres`: it must be postgres://",
+        ),
         ("[cluster]\npostgres = 'postgres://a'\nnats = ['a:4222']", "m.toml:3: `cluster.nats`: each must be nats://"),
         ("[cluster]\npostgres = 'postgres://a'\nnats = []", "m.toml:3: `cluster.nats`: it needs at least one"),
         ("a = \n", "m.toml:1: "),

@@ -4,7 +4,7 @@ mod backlog_sql;
 mod backlogs;
 mod groups;
 mod inspect;
-mod journal;
+pub mod journal;
 mod lifecycle;
 mod notes;
 pub mod sql;
@@ -221,6 +221,10 @@ impl Keeper for Sessions {
     async fn handle_deadline(&mut self, unit: &mut Unit) -> Result<Option<Millis>, StoreError> {
         let next = [self.handle_session_deadlines(unit).await?, self.backlogs.handle_deadline(unit).await?];
         Ok(next.into_iter().flatten().min())
+    }
+
+    async fn handle_clock_jump(&mut self, unit: &mut Unit, jump: Millis) -> Result<(), StoreError> {
+        sql::move_deadlines(&mut unit.db, jump).await
     }
 
     async fn erase_user(&mut self, unit: &mut Unit, user_id: i64) -> Result<(), StoreError> {

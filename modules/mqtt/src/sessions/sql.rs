@@ -121,6 +121,12 @@ pub async fn next_deadline(db: &mut Db) -> Result<Option<Millis>, StoreError> {
     db.fetch_number(sql, []).await
 }
 
+pub async fn move_deadlines(db: &mut Db, by: Millis) -> Result<(), StoreError> {
+    let sql =
+        "UPDATE mqtt_sessions SET expires_at = expires_at + ?, will_at = will_at + ? WHERE expires_at IS NOT NULL";
+    db.execute(sql, values![by, by]).await.map(drop)
+}
+
 /// Deletes sessions, and returns the subscriptions they had.
 pub async fn delete(db: &mut Db, sessions: &[i64]) -> Result<Vec<(i64, String)>, StoreError> {
     let rows = || ids(sessions.iter().copied());

@@ -1,4 +1,5 @@
 mod delivery;
+mod model;
 mod protocol;
 mod retained;
 mod rights;

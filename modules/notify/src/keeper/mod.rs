@@ -212,6 +212,12 @@ impl Keeper for Pipeline {
         Ok(sql::next_deadline(&mut unit.db).await?.into_iter().chain(expiry).min())
     }
 
+    async fn handle_clock_jump(&mut self, unit: &mut Unit, jump: Millis) -> Result<(), StoreError> {
+        self.started_at += jump;
+        sql::move_deadlines(&mut unit.db, jump).await?;
+        self.handle_roster(unit).await
+    }
+
     async fn sign_out(&mut self, unit: &mut Unit, user_id: i64, sessions: auth::SignOut) -> Result<(), StoreError> {
         let (config, old) = (self.service.config.load_full(), self.service.preferences_of(user_id));
         let mut addresses = old.addresses.clone();

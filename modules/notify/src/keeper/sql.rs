@@ -242,3 +242,16 @@ pub async fn erase_user(db: &mut Db, user_id: i64) -> Result<()> {
     }
     Ok(())
 }
+
+/// Those of timers, digests, fan-outs and retries. Quiet hours go by the clock.
+pub async fn move_deadlines(db: &mut Db, by: Millis) -> Result<()> {
+    for sql in [
+        "UPDATE notify_timers SET due_at = due_at + ? WHERE due_at < ?",
+        "UPDATE notify_gathered SET due_at = due_at + ? WHERE due_at < ?",
+        "UPDATE notify_events SET due_at = due_at + ? WHERE due_at < ?",
+        "UPDATE notify_deliveries SET due_at = due_at + ? WHERE due_at < ? AND state = 0",
+    ] {
+        db.execute(sql, values![by, Millis::MAX]).await?;
+    }
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! The ntfy API, on a listener of its own. Its topics are `$ntfy/NAME` on the bus.
 
 mod account;
-mod actions;
+pub mod actions;
 mod alerts;
 mod cache;
 mod draft;
@@ -9,8 +9,8 @@ mod error;
 mod keeper;
 mod message;
 mod publish;
-mod request;
-mod schedule;
+pub mod request;
+pub mod schedule;
 mod sql;
 mod subscribe;
 mod upstream;

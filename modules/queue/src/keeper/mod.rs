@@ -238,6 +238,10 @@ impl Keeper for Queues {
         self.handle_deadlines(unit).await
     }
 
+    async fn handle_clock_jump(&mut self, unit: &mut Unit, jump: Millis) -> Result<(), StoreError> {
+        sql::move_deadlines(&mut unit.db, jump).await
+    }
+
     async fn erase_user(&mut self, unit: &mut Unit, user_id: i64) -> Result<(), StoreError> {
         self.write_jobs(unit).await?;
         let is_affected = |queue: &&Queue| match queue.address.kind {

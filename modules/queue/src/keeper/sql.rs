@@ -86,6 +86,12 @@ pub async fn expire_keys(db: &mut Db, now: Millis, limit: usize) -> Result<Optio
     db.fetch_number("SELECT min(expires_at) FROM queue_keys", []).await
 }
 
+/// Those of keys, leases and delays.
+pub async fn move_deadlines(db: &mut Db, by: Millis) -> Result<()> {
+    db.execute("UPDATE queue_keys SET expires_at = expires_at + ?", values![by]).await?;
+    db.execute("UPDATE queue_jobs SET due_at = due_at + ? WHERE due_at < ?", values![by, HELD]).await.map(drop)
+}
+
 /// A user's named subscriptions to a topic, each with its position.
 pub async fn subscriptions(db: &mut Db, queue_id: i64, user_id: i64) -> Result<Vec<(String, i64)>> {
     let sql = "SELECT name, position FROM queue_subscriptions WHERE queue_id = ? AND user_id = ? ORDER BY name";

@@ -1,6 +1,6 @@
 //! The line protocol: mailboxes, posts and jobs from `nc`.
 
-mod parser;
+pub mod parser;
 mod writes;
 
 use crate::QueueService;

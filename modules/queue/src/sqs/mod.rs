@@ -8,7 +8,7 @@ mod move_tasks;
 mod queues;
 mod receiving;
 mod sending;
-mod signature;
+pub mod signature;
 
 pub use credentials::{Credentials, new_credentials};
 pub use message_attributes::SqsDetails;

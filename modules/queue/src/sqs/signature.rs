@@ -18,7 +18,7 @@ const DEFAULT_REGION: &str = "us-east-1";
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The fields of an `Authorization` header.
-struct Signed<'a> {
+pub struct Signed<'a> {
     access_key: &'a str,
     /// `DATE/REGION/SERVICE/aws4_request`
     scope: &'a str,
@@ -27,7 +27,7 @@ struct Signed<'a> {
 }
 
 impl<'a> Signed<'a> {
-    fn parse(header: &'a str) -> Option<Self> {
+    pub fn parse(header: &'a str) -> Option<Self> {
         let fields = header.strip_prefix(ALGORITHM)?;
         let field = |name| fields.split(',').find_map(|field| field.trim().strip_prefix(name));
         let (access_key, scope) = field("Credential=")?.split_once('/')?;

@@ -3,10 +3,10 @@
 mod checkpoint;
 mod client;
 mod elsewhere;
-mod engine;
+pub mod engine;
 mod graph;
 mod http;
-mod line;
+pub mod line;
 mod lobby;
 mod outlets;
 mod sequencer;

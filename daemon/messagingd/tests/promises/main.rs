@@ -1,0 +1,21 @@
+//! The promises of `docs/guarantees.md`, under faults and bad input.
+
+mod clock;
+mod disks;
+mod power;
+mod rig;
+mod rights;
+mod soak;
+mod strain;
+mod upgrades;
+mod ways;
+
+/// `TEST_BINARY` names another build, such as the one that is timed.
+fn binary() -> &'static str {
+    std::env::var("TEST_BINARY").map_or(env!("CARGO_BIN_EXE_messagingd"), |path| path.leak())
+}
+
+/// A number from the environment, for a longer run than usual.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
