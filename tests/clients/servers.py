@@ -46,6 +46,22 @@ class Postgres:
     def crash(self):
         self.run("pg_ctl", "stop", "-D", "data", "--mode", "immediate")
 
+    @contextlib.contextmanager
+    def session(self, first):
+        """A psql on the latest database. Yields a function that returns the one line that a query gives."""
+        command = ["psql", "-qAt", "-h", "127.0.0.1", "-p", str(self.port), "-U", "messaging", f"test{self.count}"]
+        environment = {**os.environ, "PGPASSWORD": PASSWORD}
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as psql:
+
+            def ask(query):
+                print(query, file=psql.stdin, flush=True)
+                return psql.stdout.readline().strip()
+
+            ask(first)
+            yield ask
+
     def new_database(self):
         self.count += 1
         self.run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "messaging", f"test{self.count}")
@@ -88,7 +104,7 @@ def balancer(ports):
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             choices, turn = ports(), next(turns)
-            for port in choices[turn % len(choices) :] + choices:
+            for port in choices[turn % max(1, len(choices)) :] + choices:
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as node:
                     for end in [node, self.request]:
                         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

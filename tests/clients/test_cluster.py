@@ -4,6 +4,7 @@ import json
 import queue
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -52,6 +53,7 @@ def cluster(tmp_path, keys):
         wait_until_whole(nodes)
         return nodes[-len(names) :]
 
+    start.nodes = nodes
     yield start
     for node in nodes:
         node.process.kill()
@@ -319,6 +321,43 @@ def test_without_nats_stored_messages_and_revocations_arrive(cluster, connect, n
         nats.start()
 
 
+def test_a_node_that_alone_has_lost_postgresql_turns_everybody_away(cluster, connect, keys, postgres, tmp_path):
+    (a,) = cluster("a")
+    with balancer(lambda: [postgres.port] if is_open else []) as port:
+        is_open, own = True, keys("b").replace(f":{postgres.port}/", f":{port}/")
+        (tmp_path / "b").mkdir()
+        b = Daemon(tmp_path / "b", own + "relay.clients.listen = '127.0.0.1:0'")
+        try:
+            b.wait_until_ready()
+            wait_until_whole([a, b])
+            follower = socket.create_connection(("127.0.0.1", b.ports["relay.clients"]), timeout=PATIENCE)
+            follower.sendall(b"1\n")
+            subscriber = connect(b, "s", ("t", 0))
+            is_open = False
+            postgres.crash()
+            postgres.start()
+            with pytest.raises(urllib.error.HTTPError, match="503"):
+                b.call("GET", "me")
+            eventually(lambda: not subscriber.paho.is_connected())
+            assert b"|" not in follower.recv(100)
+            is_open = True
+            wait_until_whole([a, b])
+        finally:
+            b.process.kill()
+
+
+def test_a_join_that_takes_long_holds_up_no_other_node(cluster, postgres):
+    (a,) = cluster("a")
+    with postgres.session("BEGIN; LOCK chat_members; SELECT 1;"):
+        joining = threading.Thread(target=cluster, args=["b"])
+        joining.start()
+        with postgres.session("SELECT 1;") as ask:
+            eventually(lambda: ask("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation > 0;") == "1")
+        a.call("PUT", "users/meanwhile", {})
+    joining.join()
+    assert cluster.nodes[1].call("GET", "users/meanwhile")["name"] == "meanwhile"
+
+
 def test_other_roles_are_reported_and_a_name_that_is_taken_is_refused(cluster, keys, tmp_path):
     (a,), (b,) = cluster("a"), cluster("b", "roles.extra.publish = ['x']")
     assert 'the node "b" differs from this one in `roles.extra.publish`' in a.cli("status")
@@ -328,6 +367,7 @@ def test_other_roles_are_reported_and_a_name_that_is_taken_is_refused(cluster, k
     for wrong, cause in [
         (keys("a"), 'a node named "a"'),
         (keys("c").replace("p%40ss", "x", 1), "password authentication"),
+        (keys("c").replace("sslmode", "ssl_mod"), 'the parameter "ssl_mod"'),
     ]:
         twin = Daemon(tmp_path, wrong)
         assert twin.process.wait(PATIENCE) == 1 and cause in (tmp_path / "log").read_text()

@@ -73,7 +73,7 @@ impl Daemon {
         plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
         context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
-        context.cluster.iter().for_each(|cluster| setup.add_keeper(Members(cluster.clone())));
+        context.cluster.iter().for_each(|cluster| setup.add_keeper(Members::new(cluster.clone())));
         setup.add_keeper(Accounts(context.auth.clone()));
         setup.add_keeper(IdempotencyKeys::default());
         setup.add_keeper(Retained::default());

@@ -58,7 +58,8 @@ impl StoreError {
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::new(error)
+        // Its own text adds a line number in the server's source.
+        error.as_database_error().map_or_else(|| Self::new(&error), |error| Self::new(error.message()))
     }
 }
 

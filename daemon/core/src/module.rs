@@ -1,5 +1,6 @@
 //! The trait that every module implements, and what the core gives it.
 
+use crate::StoreError;
 use crate::auth::{Auth, Grant};
 use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
 use crate::cluster::Cluster;
@@ -81,9 +82,10 @@ impl Context {
 
     /// In a cluster, waits until this node knows what the others have committed. Call it before serving a login or a
     /// request from memory.
-    pub async fn catch_up(&self) {
-        if self.cluster.is_some() {
-            Box::pin(self.store.catch_up()).await;
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        match &self.cluster {
+            Some(cluster) => Box::pin(self.store.catch_up(cluster.timeout())).await,
+            None => Ok(()),
         }
     }
 
@@ -96,7 +98,7 @@ impl Context {
 
     /// Why stored writes are being turned away, if they are.
     pub fn problem(&self) -> Option<String> {
-        let is_silent = self.cluster.as_ref().is_some_and(|cluster| self.store.silence() > cluster.timeout() * 2);
+        let is_silent = self.cluster.as_ref().is_some_and(|cluster| self.store.silence() > cluster.timeout());
         self.store.problem().or_else(|| is_silent.then(|| "PostgreSQL does not answer".into()))
     }
 

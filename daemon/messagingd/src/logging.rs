@@ -3,7 +3,7 @@
 use messaging_core::config::{LogConfig, LogFormat};
 use std::io::{IsTerminal, stderr};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
@@ -59,7 +59,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     }
 }
 
-/// Libraries log only their errors: further down they print what passes through them, secrets too.
+/// Libraries log only their errors: further down they print what passes through them, secrets too. What is
+/// wrong with NATS is logged once by the cluster, not at each try.
 fn targets(level: Level) -> Targets {
-    Targets::new().with_target("messaging", level).with_default(Level::ERROR)
+    Targets::new()
+        .with_target("messaging", level)
+        .with_target("async_nats", LevelFilter::OFF)
+        .with_default(Level::ERROR)
 }

@@ -56,7 +56,7 @@ impl Presence {
         waiting.push_back((node, seat, doing));
         let presence = self.clone();
         self.chat.context.spawn_until_stop(async move {
-            presence.chat.context.catch_up().await;
+            let _ = presence.chat.context.catch_up().await;
             let mut waiting = presence.waiting.lock();
             waiting.pop_front().inspect(|(node, seat, doing)| _ = presence.apply(*node, seat, doing));
         });

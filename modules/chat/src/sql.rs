@@ -68,34 +68,39 @@ pub async fn messages(
             );
             fetch(db, sql, values![id, room, after, through, limit]).await
         }
-        Filter::Words(words) if db.is_sqlite() => {
-            // In quotes, nothing is an operator.
-            let words =
-                Vec::from_iter(words.split_whitespace().map(|word| format!("\"{}\"", word.replace('"', "\"\""))));
-            let query = format!("room : {room} AND text : ({})", words.join(" "));
-            let sql = directed!(
-                is_forward,
-                select_messages!(
-                    "id IN (SELECT rowid FROM chat_words(?) WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
-                ),
-                ") ORDER BY id"
-            );
-            let mut found = fetch(db, sql, values![query, after, through, limit]).await?;
+        Filter::Words(words) => {
+            let (sql, query) = if db.is_sqlite() {
+                let sql = directed!(
+                    is_forward,
+                    select_messages!(
+                        "+room_id = ? AND id IN (SELECT rowid FROM chat_words(?) WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
+                    ),
+                    ") ORDER BY id"
+                );
+                // In quotes, nothing is an operator.
+                let words =
+                    Vec::from_iter(words.split_whitespace().map(|word| format!("\"{}\"", word.replace('"', "\"\""))));
+                (sql, format!("room : {room} AND text : ({})", words.join(" ")))
+            } else {
+                // It walks the messages of the longest word, which is likely the rarest.
+                let sql = directed!(
+is_forward,
+select_messages!(
+"id IN (WITH q AS MATERIALIZED (SELECT CAST(? AS BIGINT) AS room, chat_split(?) AS words)
+                        SELECT id FROM chat_terms t WHERE room_id = (SELECT room FROM q) AND word = (SELECT words[1] FROM q)
+                        AND NOT EXISTS (SELECT FROM q, unnest(words[2:]) AS other WHERE (SELECT o.id FROM chat_terms o
+                            WHERE (o.room_id, o.word, o.id) = (t.room_id, other, t.id)) IS NULL)
+                        AND id > ? AND id <= ? ORDER BY id"
+),
+") ORDER BY id"
+);
+                (sql, words.into())
+            };
+            let mut found = fetch(db, sql, values![room, query, after, through, limit]).await?;
             if !is_forward {
                 found.reverse();
             }
             Ok(found)
-        }
-        Filter::Words(words) => {
-            let sql = directed!(
-                is_forward,
-                select_messages!(
-                    "to_tsvector('simple', text COLLATE \"default\") @@ plainto_tsquery('simple', ?)",
-                    " AND room_id = ? AND id > ? AND id <= ? ORDER BY id"
-                ),
-                ""
-            );
-            fetch(db, sql, values![words, room, after, through, limit]).await
         }
     }
 }

@@ -55,8 +55,12 @@ impl Boards {
 
 #[async_trait]
 impl Keeper for Boards {
-    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+    async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
         self.new_notes.clear();
+        Ok(())
+    }
+
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         sql::create_table(&mut unit.db).await
     }
 

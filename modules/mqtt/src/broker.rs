@@ -10,7 +10,7 @@ use crate::statistics::Statistics;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use messaging_core::Context;
-use messaging_core::auth::{Action, Principal};
+use messaging_core::auth::{Action, LoginError, Principal};
 use messaging_core::store::Urgency;
 use serde_json::json;
 use std::hash::{Hash, Hasher};
@@ -97,8 +97,10 @@ impl Broker {
     }
 
     fn check_login(&self, client: &Client) {
-        if !self.context.auth.still_admits(&client.principal, &client.peer) {
-            client.close(Fault::new(Reason::NOT_AUTHORIZED, "the login was revoked"));
+        match self.context.auth.check_again(&client.principal, &client.peer) {
+            Ok(()) => (),
+            Err(error @ LoginError::CutOff) => client.close(Fault::new(Reason::UNSPECIFIED_ERROR, error.for_client())),
+            Err(_) => client.close(Fault::new(Reason::NOT_AUTHORIZED, "the login was revoked")),
         }
     }
 

@@ -31,10 +31,12 @@ use parking_lot::RwLock;
 use secrets::Hasher;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use throttle::{Throttle, Verdict};
 use tokio::sync::watch;
 
 const ENDED: &str = "the login was revoked, or has expired";
+const CUT_OFF: &str = "this node is cut off from PostgreSQL; try again";
 
 /// Why a login failed. The text is for the log; a client learns less, from [`LoginError::for_client`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +53,8 @@ pub enum LoginError {
     Throttled,
     #[error("{ENDED}")]
     Ended,
+    #[error("{CUT_OFF}")]
+    CutOff,
     #[error("{0}")]
     Jwt(&'static str),
 }
@@ -61,6 +65,7 @@ impl LoginError {
             LoginError::Required => "a login is required: a user name with a password, or a token",
             LoginError::Throttled => "too many failed logins; check the password, and try again in a moment",
             LoginError::Ended => ENDED,
+            LoginError::CutOff => CUT_OFF,
             LoginError::Jwt(cause) => cause,
             _ => "the user name, password or token is wrong",
         }
@@ -78,6 +83,8 @@ struct Shared {
     jwt: Option<JwtLogins>,
     changed: watch::Sender<()>,
     links: sessions::Links,
+    /// This node would not hear of a revocation.
+    is_cut_off: AtomicBool,
 }
 
 impl Auth {
@@ -89,6 +96,7 @@ impl Auth {
             jwt,
             changed: watch::Sender::new(()),
             links: Default::default(),
+            is_cut_off: Default::default(),
         }))
     }
 
@@ -112,7 +120,7 @@ impl Auth {
         let account = self.0.directory.read().accounts.get(name).map(|a| (a.user.clone(), a.password.clone()));
         // Where anybody gets in, there is no refusal to disguise. Elsewhere an unknown name is treated as a known one.
         if account.is_none() && self.without_secret(peer).is_ok() {
-            return Err(LoginError::UnknownUser);
+            return Err(if secrets::is_token(secret) { LoginError::Wrong } else { LoginError::UnknownUser });
         }
         let (user, password) = account.map_or((None, None), |(user, password)| (Some(user), password));
         let (hasher, from) = (&self.0.hasher, peer.address.ip());
@@ -184,8 +192,23 @@ impl Auth {
     }
 
     /// Whether a login made earlier would still be let in.
-    pub fn still_admits(&self, principal: &Principal, peer: &Peer) -> bool {
-        principal.is_valid() && (!principal.is_anonymous() || self.anonymous(peer).is_ok())
+    pub fn check_again(&self, principal: &Principal, peer: &Peer) -> Result<(), LoginError> {
+        if self.is_cut_off() {
+            return Err(LoginError::CutOff);
+        }
+        let holds = principal.is_valid() && (!principal.is_anonymous() || self.anonymous(peer).is_ok());
+        holds.then_some(()).ok_or(LoginError::Ended)
+    }
+
+    /// Whether this node has lost both PostgreSQL and other nodes, which may be going on without it.
+    pub fn is_cut_off(&self) -> bool {
+        self.0.is_cut_off.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_cut_off(&self, is_cut_off: bool) {
+        if self.0.is_cut_off.swap(is_cut_off, Ordering::Relaxed) != is_cut_off {
+            self.0.changed.send_replace(());
+        }
     }
 
     /// Fires after any change to users, tokens or roles, so that open connections can be checked again.

@@ -25,9 +25,17 @@ macro_rules! has_left {
     };
 }
 
-pub struct Members(pub Cluster);
+pub struct Members {
+    cluster: Cluster,
+    /// False while the keepers load.
+    has_joined: bool,
+}
 
 impl Members {
+    pub fn new(cluster: Cluster) -> Self {
+        Members { cluster, has_joined: false }
+    }
+
     /// Also outside a transaction.
     pub async fn has_anybody_left(unit: &mut Unit) -> Result<bool, StoreError> {
         let (sql, own) = (concat!("SELECT count(*) FROM cluster_nodes WHERE ", has_left!()), unit.node());
@@ -44,7 +52,7 @@ impl Members {
 
     pub async fn set_settings(&mut self, unit: &mut Unit, settings: Settings) -> Result<(), StoreError> {
         let (own, stored) = (unit.node(), postcard::to_stdvec(&settings)?);
-        *self.0.0.settings.lock() = settings;
+        *self.cluster.0.settings.lock() = settings;
         unit.db.execute("UPDATE cluster_nodes SET settings = ? WHERE id = ?", values![stored, own]).await?;
         self.announce(unit, own).await
     }
@@ -57,7 +65,7 @@ impl Members {
     }
 
     async fn show(&self, unit: &mut Unit, roster: Roster) -> Result<(), StoreError> {
-        let old = self.0.0.roster.borrow().clone();
+        let old = self.cluster.0.roster.borrow().clone();
         for (_, node) in old.nodes.iter().filter(|(id, _)| !roster.nodes.contains_key(id)) {
             tracing::info!(?node, "a node has left the cluster");
         }
@@ -65,8 +73,8 @@ impl Members {
             tracing::info!(?node, "a node is in the cluster");
         }
         unit.set_roster(roster.clone());
-        self.0.set_roster(roster);
-        for node in self.0.nodes(&mut unit.db).await? {
+        self.cluster.set_roster(roster);
+        for node in self.cluster.nodes(&mut unit.db).await? {
             node.difference().inspect(|warning| tracing::warn!("{warning}"));
         }
         Ok(())
@@ -79,9 +87,14 @@ impl Keeper for Members {
         NAME
     }
 
+    async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
+        self.has_joined = false;
+        Ok(())
+    }
+
     /// Joins under a new id.
-    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
-        let (shared, former, now, db) = (&self.0.0, unit.node(), unit.now(), &mut unit.db);
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let (shared, former, now, db) = (&self.cluster.0, unit.node(), unit.now(), &mut unit.db);
         db.execute(concat!("DELETE FROM cluster_nodes WHERE id = ? OR ", has_left!()), values![former, former]).await?;
         if db.fetch_number("SELECT id FROM cluster_nodes WHERE name = ?", values![&*shared.name]).await?.is_some() {
             let name = &shared.name;
@@ -89,16 +102,23 @@ impl Keeper for Members {
                 "a node named {name:?} is in the cluster; give each its own `cluster.node`"
             )));
         }
+        // The database may be a copy of one whose cluster uses the same NATS.
+        db.script("UPDATE counter SET cluster = gen_random_uuid() WHERE NOT EXISTS (SELECT FROM cluster_nodes)")
+            .await?;
         let sql = "INSERT INTO cluster_nodes (name, version, joined_at, settings) VALUES (?, ?, ?, ?) RETURNING id";
         let settings = postcard::to_stdvec(&*shared.settings.lock())?;
         let own = db.fetch_number(sql, values![&*shared.name, VERSION, now, settings]).await?.unwrap_or_default();
         db.script(AssertSqlSafe(format!("SELECT pg_advisory_lock({own})"))).await?;
         let prefix: Option<(String,)> = db.fetch_optional("SELECT cluster FROM counter", []).await?;
         *shared.prefix.lock() = prefix.unwrap_or_default().0;
+        self.has_joined = true;
         self.announce(unit, own).await
     }
 
     async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {
+        if !self.has_joined {
+            return Ok(());
+        }
         let nodes: Vec<(i64, String)> = note.read()?;
         self.show(unit, Roster { own: unit.node(), nodes: nodes.into_iter().collect() }).await
     }
@@ -176,9 +196,14 @@ impl Cluster {
         (nodes, warnings)
     }
 
+    /// The ids of the nodes that live messages do not get to.
+    pub fn out_of_reach(&self) -> Vec<i64> {
+        self.0.links.load().values().filter(|link| !link.is_in_reach()).map(|link| link.node).collect()
+    }
+
     /// How many nodes there are, and how many of them live messages get to, this one included.
     pub(crate) fn reach(&self) -> (usize, usize) {
         let links = self.0.links.load();
-        (1 + links.len(), 1 + links.values().filter(|link| link.is_in_reach()).count())
+        (1 + links.len(), (1 + links.len()).saturating_sub(self.out_of_reach().len()))
     }
 }

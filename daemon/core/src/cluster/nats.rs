@@ -3,6 +3,7 @@
 use super::Cluster;
 use super::stream::Header;
 use crate::Context;
+use crate::auth::Auth;
 use crate::bus::Bus;
 use crate::config::NatsAccess;
 use anyhow::Context as _;
@@ -34,10 +35,12 @@ impl Cluster {
         });
         let (client, cluster, bus) =
             (options.connect(servers).await.context("cannot connect to NATS")?, self.clone(), context.bus.clone());
+        let auth = context.auth.clone();
         context.spawn_until_stop(async move {
             tokio::select! {
             () = cluster.receive(&client, &bus) => (),
             () = cluster.send(&client) => (),
+                () = cluster.watch_isolation(&auth) => (),
             }
         });
         // So that the first client's messages reach the others' subscribers.
@@ -50,6 +53,9 @@ impl Cluster {
             Event::Connected => None,
             Event::Disconnected => Some("the connection was lost".into()),
             Event::ServerError(error) => Some(error.to_string()),
+            Event::ClientError(error) if error.to_string().ends_with("IO error") => {
+                Some("no connection; check its address, and that its certificate is trusted and for that name".into())
+            }
             Event::ClientError(error) => Some(error.to_string()),
             _ => return,
         };
@@ -60,6 +66,15 @@ impl Cluster {
             }
         }
         self.0.has_output.notify_one();
+    }
+
+    /// While PostgreSQL is away for all, nothing changes and live traffic goes on. Others who have it drop their links.
+    async fn watch_isolation(&self, auth: &Auth) {
+        loop {
+            let has_lost_postgres = self.0.roster.borrow().nodes.is_empty() || self.0.store.silence() > self.0.timeout;
+            auth.set_cut_off(has_lost_postgres && !self.out_of_reach().is_empty());
+            tokio::time::sleep(TICK).await;
+        }
     }
 
     fn subject_of(&self, node: i64) -> String {

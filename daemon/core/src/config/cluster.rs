@@ -6,9 +6,24 @@ use anyhow::{Context, bail, ensure};
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use std::path::PathBuf;
 use url::Url;
+
+/// sqlx passes over others, and with them a misspelt `sslmode`.
+const POSTGRES_PARAMETERS: [&str; 11] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "options",
+];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -91,7 +106,18 @@ impl ClusterConfig {
         let url = self.postgres.0.trim();
         let scheme = url.split_once("://").unwrap_or_default().0.to_lowercase();
         ensure!(scheme == "postgres" || scheme == "postgresql", "it must be postgres://USER@HOST:PORT/DATABASE");
-        let options: PgConnectOptions = url.parse()?;
+        let (mut options, parsed): (PgConnectOptions, _) = (url.parse()?, Url::parse(url)?);
+        for (key, _) in parsed.query_pairs() {
+            ensure!(
+                POSTGRES_PARAMETERS.contains(&&*key),
+                "the parameter {key:?} is none of {}",
+                POSTGRES_PARAMETERS.join(", ")
+            );
+            // As in libpq, an authority that is named is also asked.
+            if key == "sslrootcert" && matches!(options.get_ssl_mode(), PgSslMode::Prefer | PgSslMode::Require) {
+                options = options.ssl_mode(PgSslMode::VerifyCa);
+            }
+        }
         Ok(password.iter().fold(options, |options, password| options.password(password)))
     }
 

@@ -48,9 +48,12 @@ impl Caller {
     }
 
     /// Resolves once the caller's login no longer holds.
-    pub async fn logged_out(&self, context: &Context) {
+    pub async fn logged_out(&self, context: &Context) -> LoginError {
         let mut changes = context.auth.changes();
-        while context.auth.still_admits(&self.principal, &self.peer) {
+        loop {
+            if let Err(error) = context.auth.check_again(&self.principal, &self.peer) {
+                return error;
+            }
             // The context holds the sender.
             let _ = changes.changed().await;
         }

@@ -106,7 +106,10 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
     let service = hyper::service::service_fn(|mut request| {
         let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let (context, is_probe) = (&context, matches!(request.uri().path(), "/healthz" | "/readyz"));
+        let (context, path) = (&context, request.uri().path());
+        // These tell what is wrong.
+        let (is_probe, is_report) =
+            (matches!(path, "/healthz" | "/readyz"), matches!(path, "/api/v1/status" | "/metrics"));
         let answer =
             origin::check(&context.config(), &request, origin::behind_proxies(&context.config(), &request, peer)).map(
                 |peer| {
@@ -117,8 +120,11 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
         async move {
             match answer {
                 Ok(answer) => {
-                    if !is_probe {
-                        context.catch_up().await;
+                    if !is_probe
+                        && let Err(error) = context.catch_up().await
+                        && !is_report
+                    {
+                        return Ok(Problem::from(error).into_response());
                     }
                     HOPS.scope(hops.unwrap_or_default(), answer).await
                 }

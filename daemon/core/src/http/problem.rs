@@ -69,6 +69,7 @@ impl From<Error> for Problem {
 impl From<LoginError> for Problem {
     fn from(error: LoginError) -> Self {
         match error {
+            LoginError::CutOff => StoreError::new(error).into(),
             LoginError::Throttled => Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_logins", error.for_client()),
             _ => Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", error.for_client()),
         }

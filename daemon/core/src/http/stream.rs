@@ -2,7 +2,7 @@
 
 use super::{Caller, Problem};
 use crate::Context;
-use crate::auth::LoginError;
+
 use async_trait::async_trait;
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
@@ -79,8 +79,8 @@ impl Resume {
 pub fn respond(context: Arc<Context>, caller: Caller, source: impl Source) -> Response {
     let batches = stream::unfold(source, async |mut source| Some((source.next().await, source)));
     let ended = async move {
-        let is_logged_out = context.stopping.run_until_cancelled(caller.logged_out(&context)).await.is_some();
-        Err(if is_logged_out { LoginError::Ended.to_string() } else { "the daemon is stopping".to_owned() })
+        let cause = context.stopping.run_until_cancelled(caller.logged_out(&context)).await;
+        Err(cause.map_or_else(|| "the daemon is stopping".to_owned(), |cause| cause.to_string()))
     };
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),

@@ -141,7 +141,7 @@ async fn open_postgres(options: &PgConnectOptions) -> anyhow::Result<PgPool> {
     // The pool would try again until its time is up, and then not say why.
     let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await.context("it does not answer");
     let mut first = first
-        .and_then(|first| Ok(first?))
+        .and_then(|first| Ok(first.map_err(StoreError::from)?))
         .with_context(|| format!("cannot connect to PostgreSQL at {}:{}", options.get_host(), options.get_port()))?;
     let sql = "SELECT CAST(current_setting('server_version_num') AS BIGINT), current_setting('server_encoding')";
     let (version, encoding): (i64, String) = sqlx::query_as(sql).fetch_one(&mut first).await?;

@@ -20,8 +20,14 @@ pub trait Keeper: Any + Send {
         ""
     }
 
-    /// Drops everything cached or collected and reads it anew: at the start, and after a failed commit.
+    /// Drops everything cached or collected and reads it anew: at the start, and after a failed commit. It must not
+    /// write, since the other nodes of a cluster go on meanwhile.
     async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Writes what a start calls for, in the first transaction after [`Keeper::load`].
+    async fn resume(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
         Ok(())
     }
 
@@ -66,7 +72,8 @@ pub trait Keeper: Any + Send {
         Ok(())
     }
 
-    /// In a cluster: a node has joined or left. Each of the others is called, to clear up after those that are gone.
+    /// Clears up after a crash, or after nodes that are gone. Called after [`Keeper::resume`], and on every node of a
+    /// cluster when another has joined or left.
     async fn handle_roster(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
         Ok(())
     }

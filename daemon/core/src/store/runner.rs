@@ -1,7 +1,7 @@
 //! The writer's task: group commit, the scheduler of stored deadlines, and recovery from a failed commit.
 
 use super::inbox::Job;
-use super::sharing::Sharing;
+use super::sharing::{self, Sharing};
 use super::unit::Effect;
 use super::{Keepers, Store, Unit, Writer};
 use crate::bus::{Bus, Courier, Qos};
@@ -9,6 +9,7 @@ use crate::clock::JumpWatch;
 use crate::cluster::Cluster;
 use crate::{Error, StoreError, clock, values};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use sqlx::AssertSqlSafe;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
@@ -61,7 +62,8 @@ impl Runner {
     pub async fn run(mut self) {
         let store = self.store.clone();
         while self.wait().await {
-            let result = caught(self.patience(), self.take_turn()).await;
+            let patience = self.sharing.as_ref().map(Sharing::patience);
+            let result = caught(patience.map(|limit| store.silent_for(limit)), self.take_turn()).await;
             self.finish(&result);
             if let Err(error) = result {
                 self.recover(error).await;
@@ -85,11 +87,6 @@ impl Runner {
         }
     }
 
-    /// A server that has gone silent gives no error. Each other node may hold the lock for its whole time-out.
-    fn patience(&self) -> Option<Duration> {
-        self.sharing.as_ref().map(|sharing| sharing.cluster.timeout() * (2 + sharing.cluster.reach().0 as u32))
-    }
-
     async fn take_turn(&mut self) -> Result<(), StoreError> {
         if let Some(sharing) = &mut self.sharing {
             sharing.look(&mut self.writer).await?;
@@ -110,17 +107,25 @@ impl Runner {
     }
 
     async fn load(&mut self) -> Result<(), StoreError> {
-        if let Some(sharing) = &mut self.sharing {
-            sharing.start_session(&mut self.writer).await?;
+        match &mut self.sharing {
+            Some(sharing) => sharing.open_snapshot(&mut self.writer.unit).await?,
+            None => self.begin().await?,
         }
-        self.begin().await?;
         let Writer { unit, keepers } = &mut self.writer;
         self.stored_last_id = unit.db.fetch_number("SELECT last_id FROM counter", []).await?.unwrap_or_default();
-        unit.last_id = self.stored_last_id;
-        for (kind, keeper) in &mut keepers.0 {
+        (unit.last_id, unit.now) = (self.stored_last_id, clock::now());
+        for (_, keeper) in &mut keepers.0 {
             keeper.load(unit).await?;
-            unit.wake(*kind, unit.now);
         }
+        if let Some(sharing) = &mut self.sharing {
+            sharing.close_snapshot(&mut self.writer).await?;
+            self.begin().await?;
+        }
+        let Writer { unit, keepers } = &mut self.writer;
+        for (_, keeper) in &mut keepers.0 {
+            keeper.resume(unit).await?;
+        }
+        self.writer.handle_roster().await?;
         self.commit().await?;
         self.finish(&Ok(()));
         Ok(())
@@ -264,8 +269,8 @@ impl Runner {
         tracing::error!(%error, "a commit failed, and nothing in it was acknowledged");
         let store = self.store.clone();
         loop {
-            self.sharing.iter().for_each(|sharing| sharing.cluster.handle_lost_session());
             *store.0.failure.lock() = Some(error.clone());
+            self.sharing.iter().for_each(Sharing::handle_lost_session);
             // They were queued in the belief that the failed units before them had happened.
             store.fail_waiting_units(&error);
             match self.reconnect_and_refuse(&error).await {
@@ -298,7 +303,7 @@ impl Runner {
             }
         };
         std::mem::replace(&mut self.writer.unit.db, fresh).close().await;
-        caught(self.sharing.as_ref().map(|_| LONGEST_LOAD), self.load()).await
+        caught(self.sharing.as_ref().map(|_| tokio::time::sleep(LONGEST_LOAD)), self.load()).await
     }
 }
 
@@ -311,17 +316,16 @@ impl Store {
     }
 }
 
-/// A panic in a module fails the commit it is in, and no more.
+/// A panic in a module fails the commit it is in, and no more. A server that has gone silent gives no error, so
+/// `given_up` ends the wait for it.
 async fn caught(
-    patience: Option<Duration>,
+    given_up: Option<impl Future<Output = ()>>,
     work: impl Future<Output = Result<(), StoreError>>,
 ) -> Result<(), StoreError> {
-    let work = AssertUnwindSafe(work).catch_unwind();
-    let outcome = match patience {
-        Some(patience) => {
-            tokio::time::timeout(patience, work).await.map_err(|_| StoreError::new("PostgreSQL does not answer"))?
-        }
-        None => work.await,
+    let outcome = tokio::select! {
+        biased;
+        outcome = AssertUnwindSafe(work).catch_unwind() => outcome,
+        Some(()) = OptionFuture::from(given_up) => return Err(sharing::no_answer()),
     };
     outcome.unwrap_or_else(|_| Err(StoreError::new("a module panicked")))
 }

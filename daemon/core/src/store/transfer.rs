@@ -91,7 +91,7 @@ pub async fn migrate(plan: &Plan, mut progress: impl FnMut(u64, u64)) -> anyhow:
 
     let Db::Postgres(mut connection) = Database::open(&plan.database).await?.connect().await? else { unreachable!() };
     let mut target = connection.begin().await?;
-    sqlx::query(AssertSqlSafe(format!("SELECT {}", super::sharing::LOCK))).execute(&mut *target).await?;
+    while sqlx::query_scalar::<_, i64>("SELECT take_turn()").fetch_one(&mut *target).await? == 0 {}
     let last_id: i64 = sqlx::query_scalar("SELECT last_id FROM counter").fetch_one(&mut *target).await?;
     ensure!(last_id == 0, "the PostgreSQL database holds data already, and was left alone. Name an empty one");
 

@@ -51,6 +51,16 @@ impl Writer {
         Ok(())
     }
 
+    pub(super) async fn handle_roster(&mut self) -> Result<(), StoreError> {
+        self.unit.has_roster_changed = false;
+        for (kind, keeper) in &mut self.keepers.0 {
+            keeper.handle_roster(&mut self.unit).await?;
+            // Only the node that set a deadline knows of it.
+            self.unit.wake(*kind, self.unit.now);
+        }
+        Ok(())
+    }
+
     async fn publish_one(&mut self, message: Envelope) -> Result<i64, Error> {
         let owner =
             if topic::is_plain(message.topic()) { None } else { self.unit.bus.routes().keeper_of(message.topic()) };

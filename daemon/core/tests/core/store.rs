@@ -31,7 +31,7 @@ impl Module for Probe {
 
 #[async_trait]
 impl Keeper for ProbeKeeper {
-    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         self.loads += 1;
         unit.db.script("CREATE TABLE IF NOT EXISTS probe (id BIGINT PRIMARY KEY, due_at BIGINT, note TEXT)").await
     }

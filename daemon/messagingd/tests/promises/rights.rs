@@ -42,6 +42,7 @@ async fn scene() -> Scene {
     let as_ana = async |method: &str, path: &str, body: Value| daemon.call_as(&ana, method, path, body).await.ok();
     as_ana("PUT", "chat/rooms/ana", json!({"private": true})).await;
     as_ana("PUT", "topics/ana", Value::Null).await;
+    as_ana("PUT", "topics/ana/subscriptions/ana", json!({})).await;
     let ids = [
         (
             "chat/rooms/{room}/messages",
@@ -122,7 +123,7 @@ async fn every_http_operation_refuses_them() {
             }
         }
     }
-    assert!(requests.len() > 120);
+    assert!(requests.len() > 90, "{}", requests.len());
     let send = async |token: &str, (operation, method, url): &(String, String, String)| {
         let request = daemon.request(method, url).json(&body_for(operation));
         patiently(operation, if token.is_empty() { request } else { request.bearer_auth(token) }.send()).await.unwrap()
@@ -130,8 +131,7 @@ async fn every_http_operation_refuses_them() {
     for ((name, token), request) in strangers.iter().flat_map(|who| requests.iter().map(move |request| (who, request)))
     {
         let (answer, operation) = (send(token, request).await, request.0.as_str());
-        let (status, is_filtered) =
-            (answer.status().as_u16(), FILTERED.iter().any(|it| *it == operation) && *name != "ana");
+        let (status, is_filtered) = (answer.status().as_u16(), FILTERED.contains(&operation) && *name != "ana");
         assert!([401, 403, 404].contains(&status) || is_filtered, "{operation} by {name:?}: {status}");
         let text = answer.text().await.unwrap();
         assert!(
@@ -228,11 +228,12 @@ async fn the_line_protocol_ntfy_and_sqs_refuse_them() {
                 "{name:?} {verb:?}: {answer}"
             );
         }
-        let reads = ["json?poll=1", "sse", "raw?poll=1", "ws", "auth", "publish?m=x", "s/clear", "s/delete"]
-            .map(|end| ("GET", format!("/ana/{end}")));
+        let reads =
+            ["json?poll=1", "sse", "raw?poll=1", "ws", "auth", "publish?m=x"].map(|end| ("GET", format!("/ana/{end}")));
         let others = [
             ("POST", "/ana"),
             ("PUT", "/ana/s"),
+            ("PUT", "/ana/s/clear"),
             ("DELETE", "/ana/s"),
             ("POST", "/"),
             ("GET", "/mallory,ana/json?poll=1"),

@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use jiff::tz::TimeZone;
-use messaging_core::auth::{Action, LoginError};
+use messaging_core::auth::Action;
 use messaging_core::clock;
 use messaging_core::http::stream::{self, Events, Resume, Source};
 use messaging_core::http::{Caller, List, Path, Problem, Query, wait_time};
@@ -82,7 +82,7 @@ async fn poll_room(
     if events.is_empty() && !wait.is_zero() {
         tokio::select! {
             biased;
-            () = caller.logged_out(&chat.context) => return Err(LoginError::Ended.into()),
+            cause = caller.logged_out(&chat.context) => return Err(cause.into()),
             later = follower.next(EVENTS_PER_POLL) => events = later?,
             () = tokio::time::sleep(wait) => (),
             () = chat.context.stopping.cancelled() => (),

@@ -144,7 +144,7 @@ impl Keeper for Rooms {
         for gone in shown.iter().filter(|record| !record.is_deleted && !self.records.contains_key(&record.name)) {
             self.chat.show(Arc::new(Record { is_deleted: true, ..Record::clone(gone) }), unit.last_id());
         }
-        self.handle_roster(unit).await
+        Ok(())
     }
 
     async fn catch_up(&mut self, _unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {

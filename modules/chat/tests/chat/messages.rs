@@ -96,6 +96,13 @@ async fn a_search_is_words_in_one_room_and_never_syntax() {
     }
     assert_eq!(room.history("q=failed+deploy").await, ["Deploy FAILED again"]);
     assert_eq!(room.history("q=cats+OR+dogs").await, ["cats or dogs"]);
+    let odd = "See https://example.org/docs or ana@example.org in foo/bar: ÉCOLE, Привет";
+    room.post(odd).await;
+    for query in
+        ["example", "docs+ana", "bar", "foo/bar", "ecole", "%C3%A9cole", "%D0%BF%D1%80%D0%B8%D0%B2%D0%B5%D1%82"]
+    {
+        assert_eq!(room.history(&format!("q={query}")).await, [odd], "{query}");
+    }
     for query in ["done+OR+failed", "%22", "done%22)+OR+(%22failed", "*", "room:1", "NEAR(a", "%25", "'"] {
         assert_eq!(room.history(&format!("q={query}")).await, [""; 0], "{query}");
     }

@@ -175,7 +175,7 @@ fn client_id(connect: &Connect<'_>) -> Result<String, Fault> {
 }
 
 async fn log_in(broker: &Broker, connect: &Connect<'_>, peer: &Peer) -> Result<Principal, LoginError> {
-    broker.context.catch_up().await;
+    broker.context.catch_up().await.map_err(|_| LoginError::CutOff)?;
     let auth = &broker.context.auth;
     let (name, secret) = (connect.user.unwrap_or_default(), connect.password.unwrap_or_default());
     if name.is_empty() && secret.is_empty() {
@@ -192,6 +192,7 @@ fn login_fault(error: LoginError) -> Fault {
     let reason = match error {
         LoginError::Required | LoginError::Ended => Reason::NOT_AUTHORIZED,
         LoginError::Throttled => Reason::CONNECTION_RATE_EXCEEDED,
+        LoginError::CutOff => Reason::SERVER_UNAVAILABLE,
         LoginError::UnknownUser | LoginError::Wrong | LoginError::OthersToken | LoginError::Jwt(_) => {
             Reason::BAD_USER_NAME_OR_PASSWORD
         }

@@ -76,7 +76,7 @@ pub struct Backlogs {
 
 impl Backlogs {
     /// Replays the journal.
-    pub async fn load(unit: &mut Unit, cap: Option<Cap>) -> Result<Self, StoreError> {
+    pub async fn replay(unit: &mut Unit, cap: Option<Cap>) -> Result<Self, StoreError> {
         let mut backlogs = Backlogs { cap, ..Backlogs::default() };
         let (mut added, mut discarded) = (Vec::new(), HashSet::default());
         for (row, bytes) in sql::read_journal(&mut unit.db).await? {

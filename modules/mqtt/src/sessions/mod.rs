@@ -182,9 +182,12 @@ impl Keeper for Sessions {
             client.close(Fault::new(Reason::UNSPECIFIED_ERROR, "the store failed; connect again"));
         }
         (self.online, self.groups, self.received) = Default::default();
-        self.cut_off_orphans(unit).await?;
-        self.backlogs = Backlogs::load(unit, self.cap.clone()).await?;
         self.load_routes(unit).await
+    }
+
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        self.backlogs = Backlogs::replay(unit, self.cap.clone()).await?;
+        Ok(())
     }
 
     fn keep(&mut self, unit: &mut Unit, message: &Arc<Envelope>) {

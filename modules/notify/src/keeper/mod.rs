@@ -120,11 +120,15 @@ impl Keeper for Pipeline {
 
     async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         (self.unwritten, self.budget) = (Unwritten::default(), SLICE);
-        let secret = sql::secret(&mut unit.db, "links", || auth::random_bytes::<32>().into()).await?;
-        self.service.secret.store(Some(Arc::new(secret)));
         let preferences = sql::preferences(&mut unit.db).await?;
         *self.service.preferences.write() = preferences;
-        self.handle_roster(unit).await
+        Ok(())
+    }
+
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        let secret = sql::secret(&mut unit.db, "links", || auth::random_bytes::<32>().into()).await?;
+        self.service.secret.store(Some(Arc::new(secret)));
+        Ok(())
     }
 
     async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {

@@ -29,7 +29,7 @@ fn may_see(who: &Principal, address: &Address) -> bool {
 impl Queues {
     pub(super) async fn load_catalog(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         sql::queues(&mut unit.db).await?.into_iter().for_each(|queue| self.enter(queue));
-        self.declare(unit).await?;
+
         self.service.settings.retain(|address, _| self.shelves.contains_key(address));
         for queue in self.by_shelf.values().filter(|queue| is_named(queue.address.kind)) {
             self.service.settings.insert(queue.address.clone(), queue.settings.clone());

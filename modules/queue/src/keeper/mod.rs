@@ -196,7 +196,11 @@ impl Keeper for Queues {
         self.service.credentials.replace_all(sql::credentials(&mut unit.db).await?);
         // A commit that was in doubt may have added posts that nobody was told of.
         self.service.channels.announce_to_all();
-        self.handle_roster(unit).await
+        Ok(())
+    }
+
+    async fn resume(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
+        self.declare(unit).await
     }
 
     async fn catch_up(&mut self, unit: &mut Unit, note: Note<'_>) -> Result<(), StoreError> {

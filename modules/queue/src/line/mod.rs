@@ -94,8 +94,9 @@ impl Session {
                     // An ERR among the posts would be taken for the answer to a request.
                     Err(error) => (error.code(), error.to_string()),
                 },
-                _ = changes.changed() => match &self.who {
-                    Some(who) if !context.auth.still_admits(who, &self.peer) => ("unauthorized", "the login was revoked".into()),
+                _ = changes.changed() => match self.who.as_ref().map(|who| context.auth.check_again(who, &self.peer)) {
+                    Some(Err(error @ LoginError::CutOff)) => ("store_failed", error.to_string()),
+                    Some(Err(_)) => ("unauthorized", "the login was revoked".into()),
                     _ => continue,
                 },
                 () = tokio::time::sleep_until(login_deadline), if self.who.is_none() => ("timeout", "no AUTH came in time".into()),
@@ -115,7 +116,10 @@ impl Session {
             let last = self.parser.finish().into_iter().collect();
             return self.handle(last).await.map(|_| Flow::Break(()));
         }
-        self.service.context.catch_up().await;
+        if let Err(error) = self.service.context.catch_up().await.map_err(Error::from) {
+            error_line(&mut self.out, error.code(), &error.to_string());
+            return Ok(Flow::Break(()));
+        }
         let mut input = &buffer[..];
         while !input.is_empty() {
             let limit = self.service.config.load().line.max_line_size.bytes();

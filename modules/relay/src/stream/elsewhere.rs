@@ -62,20 +62,34 @@ pub enum Answer {
     Report(String),
 }
 
+#[derive(Serialize, Deserialize)]
+pub enum Advert {
+    /// A client's key. The value is its user.
+    Client(i64),
+    /// A node that was out of reach while events went by. The value is a new one each time.
+    Missed(i64),
+}
+
 pub struct Streams(pub Arc<Relay>);
 
 impl Channel for Streams {
     const NAME: &'static str = "relay";
-    /// A client's key, and its user.
-    type Key = i64;
+    type Key = Advert;
     type Value = u64;
     type Signal = Signal;
     type Answer = Answer;
 
-    fn handle_advert(&self, node: i64, key: i64, user: Option<u64>) {
-        let client =
-            |cluster| Receiver::Elsewhere(Arc::new(Distant { cluster, node, key, has_lost_lines: false.into() }));
-        self.0.stream.lobby.set_distant((node, key), user.zip(self.0.context.cluster.clone().map(client)));
+    fn handle_advert(&self, node: i64, advert: Advert, value: Option<u64>) {
+        let (lobby, Some(cluster)) = (&self.0.stream.lobby, self.0.context.cluster.clone()) else { return };
+        match advert {
+            Advert::Client(key) => {
+                let client =
+                    Receiver::Elsewhere(Arc::new(Distant { cluster, node, key, has_lost_lines: false.into() }));
+                lobby.set_distant((node, key), value.map(|user| (user, client)));
+            }
+            Advert::Missed(own) if value.is_some() && own == cluster.roster().borrow().own => lobby.cut_off_all(),
+            Advert::Missed(_) => (),
+        }
     }
 
     fn handle_signal(&self, _node: i64, signal: Signal) -> Answer {
@@ -104,8 +118,29 @@ impl Relay {
 
     /// Has the other nodes tell of every client that has connected so far. Returns how each one's clients read.
     pub(super) async fn muster(&self) -> Vec<Pace> {
+        if let Some(cluster) = &self.context.cluster {
+            for node in cluster.out_of_reach() {
+                cluster.advertise::<Streams>(&Advert::Missed(node), Some(&self.context.bus.new_key().unsigned_abs()));
+            }
+        }
         let answers = self.ask_others(Signal::Muster).await.into_iter();
         answers.filter_map(|answer| if let Answer::Pace(pace) = answer { Some(pace) } else { None }).collect()
+    }
+
+    /// The others go on without a node that has lost its place, so its clients may have missed events.
+    pub(super) async fn follow_membership(self: Arc<Self>, cluster: Cluster) {
+        let (auth, mut roster) = (&self.context.auth, cluster.roster());
+        let (mut changes, mut own) = (auth.changes(), roster.borrow().own);
+        loop {
+            tokio::select! {
+                _ = roster.changed() => (),
+                _ = changes.changed() => (),
+            }
+            let now = roster.borrow().own;
+            if std::mem::replace(&mut own, now) != now || auth.is_cut_off() {
+                self.stream.lobby.cut_off_all();
+            }
+        }
     }
 
     /// The stream as the node that has or last had the source knows it, with the counts of all nodes.

@@ -5,7 +5,7 @@
 //! happen under the lobby's lock, so nothing is between the kernel and the lobby at that moment.
 
 use super::client::{Client, Pace};
-use super::elsewhere::{Receiver, Streams};
+use super::elsewhere::{Advert, Receiver, Streams};
 use super::line::{self, MAX_LINE_BYTES};
 use crate::Relay;
 use foldhash::HashMap;
@@ -57,7 +57,7 @@ impl Room {
 
     fn seat(&mut self, seat @ (node, key): Seat, member: Option<(u64, Receiver)>) {
         if let Some(cluster) = self.cluster.as_ref().filter(|_| node == 0) {
-            cluster.advertise::<Streams>(&key, member.as_ref().map(|(user, _)| user));
+            cluster.advertise::<Streams>(&Advert::Client(key), member.as_ref().map(|(user, _)| user));
         }
         let change = match member {
             Some((user, client)) => {
@@ -134,6 +134,10 @@ impl Lobby {
         self.0.lock().seat(seat, member);
     }
 
+    pub fn cut_off_all(&self) {
+        self.0.lock().clients().for_each(|client| client.cut_off());
+    }
+
     /// For a source on another node.
     pub fn muster(&self, relay: &Arc<Relay>) -> Pace {
         let room = &mut *self.0.lock();
@@ -179,6 +183,9 @@ impl Lobby {
 pub fn open(relay: &Arc<Relay>, listeners: Vec<Listener>) {
     let count = listeners.len();
     relay.stream.lobby.0.lock().listeners = listeners;
+    if let Some(cluster) = relay.context.cluster.clone() {
+        relay.context.spawn_until_stop(relay.clone().follow_membership(cluster));
+    }
     for index in 0..count {
         let shared = relay.clone();
         relay.context.tasks.spawn(async move {
