@@ -116,7 +116,7 @@ def measure(server: Server, page: Page) -> None:
 def main() -> None:
     subprocess.run(["cargo", "build", "--quiet", "--release", "--workspace"], cwd=BENCH.parent, check=True)
     setup = Setup({OURS: str(RELEASE / OURS)}, False, RELEASE.parent)
-    with start(setup, OURS, "mqtt", False, "", 1) as server, sync_playwright() as playwright:
+    with start(setup, OURS, "mqtt", False, "", "") as server, sync_playwright() as playwright:
         url = f"http://127.0.0.1:{server.ports['http']}"
         command = [str(RELEASE / OURS), "--url", url, "--token", server.logins["admin"][-1]]
         subprocess.run([*command, "chat", "create", "big"], check=True, stdout=subprocess.DEVNULL)

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
@@ -25,8 +25,8 @@ class Server:
     # The port and the generator's login options, by protocol.
     ports: dict[str, int]
     logins: dict[str, list[str]] = field(default_factory=dict)
-    # Of another node.
-    subscriber_port: int | None = None
+    # More for mqttload.
+    options: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Setup:
     binaries: dict[str, str]
     pinned: bool
     scratch: Path
+    # For the servers.
+    environment: dict[str, str] = field(default_factory=dict)
 
     def on_core(self, core: int, command: list[str]) -> list[str]:
         return ["taskset", "-c", str(core), *command] if self.pinned else command
@@ -70,7 +72,7 @@ def running(
             stdout=output,
             stderr=output,
             cwd=folder,
-            env={**os.environ, **(environment or {})},
+            env={**os.environ, **setup.environment, **(environment or {})},
             start_new_session=True,
         )
     try:
@@ -85,17 +87,21 @@ def running(
 
 
 @contextlib.contextmanager
-def messagingd(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterator[Server]:
+def messagingd(setup: Setup, folder: Path, protocol: str, extra: str, setting: str = "") -> Iterator[Server]:
     """Default settings, with a login and roles as in real use."""
     tables = {"http": "http", "mqtt": "mqtt", "line": "queue.line", "sqs": "queue.sqs", "ntfy": "notify.ntfy"}
     tables |= {"source": "relay.source", "clients": "relay.clients"} if protocol == "source" else {}
     ports = {name: free_port() for name in tables}
     lines = [f'{tables[name]}.listen = "127.0.0.1:{port}"' for name, port in ports.items()]
+    if setting == "tls":
+        lines[1] = (
+            f'mqtt.listen = "tls://127.0.0.1:{ports["mqtt"]}"\ntls = {{ certificate = "tls.pem", key = "tls.key" }}'
+        )
     lines += [f"queue.queues.{name} = {{}}" for name in QUEUES]
     lines += ['data_dir = "data"', 'roles.mail = { publish = ["$mailbox/+"], subscribe = ["$mailbox/+"] }']
     lines += ["chat.posts_per_second = 1000000", extra]
     config = folder / "messaging.toml"
-    config.write_text("\n".join(lines))
+    config.write_text("\n".join(lines).replace("@MQTT@", f"127.0.0.1:{ports['mqtt']}"))
     command = [setup.binaries[OURS], "--config", str(config)]
 
     def ask(*arguments: str) -> list[str]:
@@ -113,6 +119,7 @@ def messagingd(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterato
         server.logins["sqs"] = ["--user", key, "--password", secret]
         server.logins["admin"] = ["--password", *ask("token", "create", "admin")]
         server.ports["admin"] = ports["http"]
+        server.ports["mqtt"] = ports["http" if setting == "websocket" else "mqtt"]
         yield server
 
 
@@ -151,12 +158,44 @@ def cluster(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterator[S
                 f'cluster = {{ node = "{name}", postgres = "{url}", nats = "nats://127.0.0.1:{bus.ports["nats"]}" }}'
             )
             nodes.append(stack.enter_context(messagingd(setup, folder / name, protocol, f"{table}\n{extra}")))
-        nodes[0].subscriber_port = nodes[1].ports["mqtt"]
+        nodes[0].options = ["--subscriber-port", str(nodes[1].ports["mqtt"])]
         yield nodes[0]
 
 
-def peer_config(name: str, folder: Path, port: int, low_latency: bool) -> str:
+@contextlib.contextmanager
+def bridged(setup: Setup, folder: Path, protocol: str, extra: str) -> Iterator[Server]:
+    """Publishers connect to one daemon, whose bridge leads to the subscribers' daemon. Both are open to anybody."""
+    everybody = f'{extra}\nroles.anonymous = {{ listeners = ["@MQTT@"], publish = ["#"], subscribe = ["#"] }}\n'
+    (folder / "far").mkdir()
+    with messagingd(setup, folder / "far", protocol, everybody) as far:
+        port, topics = far.ports["mqtt"], '[{ filter = "#", direction = "out" }]'
+        bridge = f'mqtt.bridges.far = {{ url = "mqtt://127.0.0.1:{port}", topics = {topics} }}'
+        with messagingd(setup, folder, protocol, everybody + bridge) as near:
+            yield Server(near.pid, near.ports, options=["--subscriber-port", str(port)])
+
+
+def prepare(setup: Setup, folder: Path, setting: str) -> tuple[Setup, list[str]]:
+    """Makes the files that a setting needs. Returns the setup for it, and mqttload's options."""
+    if setting == "slow-disk":
+        library = folder / "libslow.so"
+        build = ["rustc", "--edition=2024", "--crate-type=cdylib", "-Dwarnings", "-o", str(library), "slow_disk.rs"]
+        subprocess.check_call(build, cwd=BENCH)
+        return replace(setup, environment={"LD_PRELOAD": str(library)}), []
+    if setting == "tls":
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.pem -subj /CN=localhost"
+        extensions = " -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE"
+        subprocess.run((request + extensions).split(), cwd=folder, capture_output=True, check=True)
+        return setup, ["--tls", str(folder / "tls.pem")]
+    return setup, ["--websocket"] if setting == "websocket" else []
+
+
+def peer_config(name: str, folder: Path, port: int, low_latency: bool, setting: str = "") -> str:
     text = (BENCH / "peers" / f"{name}.conf").read_text().replace("@DIR@", str(folder)).replace("@PORT@", str(port))
+    flashmq_listeners = {
+        "websocket": "websockets",
+        "tls": f"mqtt\nfullchain {folder}/tls.pem\nprivkey {folder}/tls.key",
+    }
+    text = text.replace("protocol mqtt", f"protocol {flashmq_listeners.get(setting, 'mqtt')}")
     config = folder / f"{name}.conf"
     config.write_text(text.replace("set_tcp_nodelay false", "set_tcp_nodelay true") if low_latency else text)
     return str(config)
@@ -186,12 +225,15 @@ def rabbitmq(setup: Setup, folder: Path, port: int) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str, nodes: int) -> Iterator[Server]:
+def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str, setting: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=setup.scratch) as path:
         folder, port, binary = Path(path), free_port(), setup.binaries[name]
-        if name == OURS:
-            started: contextlib.AbstractContextManager[Server]
-            started = (cluster if nodes > 1 else messagingd)(setup, folder, protocol, config)
+        setup, options = prepare(setup, folder, setting)
+        started: contextlib.AbstractContextManager[Server]
+        if name == OURS and setting in ("cluster", "bridge"):
+            started = (cluster if setting == "cluster" else bridged)(setup, folder, protocol, config)
+        elif name == OURS:
+            started = messagingd(setup, folder, protocol, config, setting)
         elif name == "nats-server":
             started = nats(setup, folder, port)
         elif name == "eventserver":
@@ -211,7 +253,8 @@ def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str
             elif name == "valkey-server":
                 arguments = [peer_config("valkey", folder, port, False)]
             else:
-                arguments = ["-c", peer_config(name, folder, port, low_latency)]
+                arguments = ["-c", peer_config(name, folder, port, low_latency, setting)]
             started = running(setup, [binary, *arguments], folder, {protocol: port})
         with started as server:
+            server.options += options
             yield server

@@ -142,6 +142,7 @@ async fn every_http_operation_refuses_them() {
     assert_eq!(state(&daemon).await, before);
 
     // So it was for want of the right that they were refused. What deletes comes last, the largest thing at the very end.
+    daemon.call("PUT", "topics/ana/subscriptions/ana", json!({})).await.ok();
     requests.sort_by_key(|(operation, method, _)| {
         (method == "DELETE", operation.ends_with("users/{name}"), -(operation.len() as i64))
     });
