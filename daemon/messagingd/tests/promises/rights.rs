@@ -13,7 +13,7 @@ queue.sqs.listen = '127.0.0.1:0'
 notify.ntfy.listen = '127.0.0.1:0'
 queue.queues.ana = {}
 notify.notifiers.ana = { type = 'webhook', url = '{{ address }}' }
-notify.rules.ana = { on = 'users/ana/#', to = ['user:ana'], active = ['inbox'], body = '{{ payload }}' }
+notify.rules.ana = { on = 'users/ana/#', to = ['user:ana', 'subscribers'], active = ['inbox'], body = '{{ payload }}' }
 roles.anonymous = { listeners = ['127.0.0.1:0'], publish = ['open'], subscribe = ['open'] }
 [roles.own]
 publish = ['users/{user}/#', 'clients/{client}/#', '$chat/+', '$queue/{user}', '$posts/{user}', '$feed/{user}', '$ntfy/{user}', '$mailbox/{user}']
@@ -146,11 +146,15 @@ async fn every_http_operation_refuses_them() {
     requests.sort_by_key(|(operation, method, _)| {
         (method == "DELETE", operation.ends_with("users/{name}"), -(operation.len() as i64))
     });
+    let mut refused = Vec::new();
     for request in requests.iter().filter(|request| request.0 != "DELETE session") {
         let status = send(&daemon.admin_token, request).await.status().as_u16();
         let lacks_subject = ["mqtt/clients/", "/members/"].iter().any(|path| request.0.contains(path));
-        assert!(status < 300 || status == 409 || lacks_subject, "{} by the admin: {status}", request.0);
+        if !(status < 300 || status == 409 || lacks_subject) {
+            refused.push((request.0.as_str(), status));
+        }
     }
+    assert_eq!(refused, [("PATCH chat/rooms/{room}/messages/{id}", 403)], "only its author edits a message");
 }
 
 #[tokio::test]
