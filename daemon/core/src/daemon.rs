@@ -82,7 +82,7 @@ impl Daemon {
             plan.modules.into_iter().map(|module| ((module.build)(module.config, &mut setup), module.ports)).unzip();
         let runner =
             Runner::start(context.store.clone(), context.bus.clone(), setup.keepers, context.cluster.clone()).await;
-        let writer = tokio::spawn(runner.context("cannot load the stored state")?.run());
+        let writer = tokio::spawn(Box::new(runner.context("cannot load the stored state")?).run());
         if let Some((cluster, access)) = context.cluster.as_ref().zip(plan.nats) {
             cluster.start(access, &context).await?;
         }

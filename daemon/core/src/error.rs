@@ -63,6 +63,12 @@ impl From<sqlx::Error> for StoreError {
     }
 }
 
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::new(error)
+    }
+}
+
 impl From<postcard::Error> for StoreError {
     fn from(error: postcard::Error) -> Self {
         Self::new(format_args!("another node is not understood: {error}"))

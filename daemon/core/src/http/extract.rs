@@ -9,9 +9,11 @@ use axum::http::request::Parts;
 use futures_util::StreamExt;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
 
-/// The longest silence in the middle of a body.
+/// The longest silence in the middle of a body, and how far it may fall behind the slowest pace.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const TIME_PER_BYTE: Duration = Duration::from_millis(1);
 const MAX_WAIT_SECONDS: f64 = 300.0;
 
 pub struct Path<T>(pub T);
@@ -53,8 +55,10 @@ impl<S: Sync> FromRequest<S> for Body {
         };
         check(request.body().size_hint().lower())?;
         let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
-        let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
-        while let Some(chunk) = tokio::time::timeout(BODY_TIMEOUT, chunks.next()).await.map_err(stalled)? {
+        let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body arrives too slowly");
+        let start = Instant::now();
+        let deadline = |size: usize| Instant::now().min(start + TIME_PER_BYTE.mul_f64(size as f64)) + BODY_TIMEOUT;
+        while let Some(chunk) = timeout_at(deadline(body.len()), chunks.next()).await.map_err(stalled)? {
             body.extend_from_slice(&chunk.map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))?);
             check(body.len() as u64)?;
         }

@@ -1,27 +1,22 @@
 //! Opening the database and bringing its schema up to date.
 
-use super::Db;
+use super::{Db, sqlite};
 use crate::StoreError;
 use anyhow::{Context, anyhow, bail};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::pool::PoolOptions;
 use sqlx::postgres::PgConnectOptions;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqliteConnection, SqlitePool};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqliteConnection};
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-/// One writer and the readers.
-const CONNECTIONS: u32 = 4;
 const POSTGRES_CONNECTIONS: u32 = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The size that the write-ahead log is cut back to after a burst.
-const WAL_LIMIT_BYTES: u32 = 32 << 20;
-const WAL_CHECKPOINT_PAGES: u32 = 4096;
 
 /// Lists each migration's name with its text for SQLite and for PostgreSQL.
 macro_rules! migrations {
@@ -33,7 +28,8 @@ macro_rules! migrations {
         )),+]
     };
 }
-pub(super) const MIGRATIONS: &[(&str, &str, &str)] = migrations![
+type Migrations = (&'static str, &'static str, &'static str);
+pub(super) const MIGRATIONS: &[Migrations] = migrations![
     "0001_core",
     "0002_mqtt",
     "0003_queue",
@@ -53,78 +49,66 @@ pub(crate) enum Location {
 }
 
 pub(super) enum Database {
-    Sqlite { pool: SqlitePool, path: PathBuf },
+    Sqlite(Arc<sqlite::Pool>),
     Postgres(PgPool),
 }
 
 impl Database {
     pub async fn open(location: &Location) -> anyhow::Result<Self> {
-        let database = match location {
-            Location::Sqlite(path) => Database::Sqlite { pool: open_sqlite(path).await?, path: path.clone() },
+        Ok(match location {
+            Location::Sqlite(path) => Database::Sqlite(open_sqlite(path).await?),
             Location::Postgres(options) => Database::Postgres(open_postgres(options).await?),
-        };
-        if let Err(error) = database.migrate().await {
-            database.close().await;
-            return Err(error);
-        }
-        Ok(database)
+        })
     }
 
     pub async fn connect(&self) -> Result<Db, StoreError> {
         Ok(match self {
-            Database::Sqlite { pool, .. } => Db::Sqlite(pool.acquire().await?),
+            Database::Sqlite(pool) => Db::Sqlite(pool.acquire().await?),
             Database::Postgres(pool) => Db::Postgres(pool.acquire().await?),
         })
     }
 
     pub async fn close(&self) {
         match self {
-            Database::Sqlite { pool, .. } => pool.close().await,
+            Database::Sqlite(pool) => pool.close().await,
             Database::Postgres(pool) => pool.close().await,
         }
     }
 
     /// Bytes free on the disk that holds the database, where that is ours to see.
     pub fn free_bytes(&self) -> Option<u64> {
-        let Database::Sqlite { path, .. } = self else { return None };
-        rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+        let Database::Sqlite(pool) = self else { return None };
+        rustix::fs::statvfs(&pool.path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     pub fn size(&self) -> Option<u64> {
-        let Database::Sqlite { path, .. } = self else { return None };
+        let Database::Sqlite(pool) = self else { return None };
         Some(
-            [path, &path.with_extension("db-wal")]
+            [&pool.path, &pool.path.with_extension("db-wal")]
                 .iter()
                 .filter_map(|file| file.metadata().ok())
                 .map(|file| file.len())
                 .sum(),
         )
     }
-
-    async fn migrate(&self) -> anyhow::Result<()> {
-        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sqlite, postgres))| {
-            let sql = if matches!(self, Database::Sqlite { .. }) { sqlite } else { postgres };
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        let migrator = Migrator::with_migrations(migrations.collect());
-        let (result, name) = match self {
-            Database::Sqlite { pool, path } => (migrator.run(pool).await, path.display().to_string()),
-            Database::Postgres(pool) => (migrator.run(pool).await, "in PostgreSQL".into()),
-        };
-        result.map_err(|error| match (self, error) {
-            (_, MigrateError::VersionMissing(version)) => anyhow!(
-                "the database {name} was written by a newer version of messagingd (schema {version}; this one knows \
-                 {}). Install that version again, or restore a backup",
-                MIGRATIONS.len()
-            ),
-            (Database::Sqlite { path, .. }, MigrateError::Execute(error)) => open_error(path, error),
-            (_, error) => anyhow!("cannot prepare the database {name}: {error}"),
-        })
-    }
 }
 
-fn pool<D: sqlx::Database>() -> PoolOptions<D> {
-    PoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT)
+fn migrator(text: fn(Migrations) -> &'static str) -> Migrator {
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, &both)| {
+        Migration::new(version, both.0.into(), MigrationType::Simple, text(both).into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect())
+}
+
+fn migration_error(name: impl std::fmt::Display, error: MigrateError) -> anyhow::Error {
+    match error {
+        MigrateError::VersionMissing(version) => anyhow!(
+            "the database {name} was written by a newer version of messagingd (schema {version}; this one knows {}). \
+             Install that version again, or restore a backup",
+            MIGRATIONS.len()
+        ),
+        error => anyhow!("cannot prepare the database {name}: {error}"),
+    }
 }
 
 async fn open_postgres(options: &PgConnectOptions) -> anyhow::Result<PgPool> {
@@ -150,11 +134,17 @@ async fn open_postgres(options: &PgConnectOptions) -> anyhow::Result<PgPool> {
         version >= 140_000 && encoding == "UTF8",
         "a cluster needs PostgreSQL 14 or later, and a database in UTF8"
     );
-    Ok(pool().max_connections(POSTGRES_CONNECTIONS).connect_lazy_with(options))
+    let pool = PoolOptions::new().max_connections(POSTGRES_CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
+    let pool = pool.connect_lazy_with(options);
+    if let Err(error) = migrator(|(_, _, postgres)| postgres).run(&pool).await {
+        pool.close().await;
+        return Err(migration_error("in PostgreSQL", error));
+    }
+    Ok(pool)
 }
 
 /// Switches off SQLite's memory statistics, which take a global lock around every allocation.
-#[expect(unsafe_code, reason = "sqlx has no way to it, and the lock costs a tenth of a job's cycle")]
+#[expect(unsafe_code, reason = "no library has a way to it, and the lock costs a tenth of a job's cycle")]
 fn configure_sqlite() {
     static ONCE: Once = Once::new();
     // SAFETY: the option takes one int. No connection of ours exists yet, and once SQLite is in use the call only
@@ -162,7 +152,7 @@ fn configure_sqlite() {
     ONCE.call_once(|| _ = unsafe { libsqlite3_sys::sqlite3_config(libsqlite3_sys::SQLITE_CONFIG_MEMSTATUS, 0) });
 }
 
-async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
+async fn open_sqlite(path: &Path) -> anyhow::Result<Arc<sqlite::Pool>> {
     configure_sqlite();
     // Created here so that it is private; SQLite gives its other files the same mode.
     let created = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
@@ -172,33 +162,25 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<SqlitePool> {
         true => "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
         false => "PRAGMA journal_mode = WAL",
     };
-    // A connection that fails in the pool's settings is not waited for, and would leave files beside a damaged one.
     let mut first = connect_once(path).await?;
     let opened = async {
-        sqlx::raw_sql(mode).execute(&mut first).await?;
-        pool().test_before_acquire(false).max_lifetime(None).idle_timeout(None).connect_with(sqlite_options(path)).await
+        sqlx::raw_sql(mode).execute(&mut first).await.map_err(|error| open_error(path, error))?;
+        migrator(|(_, sqlite, _)| sqlite).run(&mut first).await.map_err(|error| match error {
+            MigrateError::Execute(error) => open_error(path, error),
+            error => migration_error(path.display(), error),
+        })?;
+        // Before the first closes, or the log would be deleted, and a full disk may have no room to make it again.
+        sqlite::Pool::open(path).with_context(|| format!("cannot open the database {}", path.display()))
     };
     let opened = opened.await;
     first.close().await?;
-    opened.map_err(|error| open_error(path, error))
+    opened
 }
 
 /// It reads nothing yet.
 pub(super) async fn connect_once(path: &Path) -> anyhow::Result<SqliteConnection> {
     let options = SqliteConnectOptions::new().filename(path).disable_statement_logging();
     options.connect().await.map_err(|error| open_error(path, error))
-}
-
-fn sqlite_options(path: &Path) -> SqliteConnectOptions {
-    SqliteConnectOptions::new()
-        .filename(path)
-        .synchronous(SqliteSynchronous::Full)
-        .pragma("wal_autocheckpoint", WAL_CHECKPOINT_PAGES.to_string())
-        .pragma("journal_size_limit", WAL_LIMIT_BYTES.to_string())
-        .pragma("temp_store", "MEMORY")
-        .statement_cache_capacity(256)
-        .row_buffer_size(1024)
-        .disable_statement_logging()
 }
 
 pub(super) fn open_error(path: &Path, error: sqlx::Error) -> anyhow::Error {

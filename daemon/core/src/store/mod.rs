@@ -9,6 +9,7 @@ mod news;
 mod runner;
 mod sharing;
 mod sql;
+mod sqlite;
 mod transfer;
 mod unit;
 mod vacuum;

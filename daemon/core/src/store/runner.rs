@@ -3,7 +3,7 @@
 use super::inbox::Job;
 use super::sharing::{self, Sharing};
 use super::unit::Effect;
-use super::{Keepers, Store, Unit, Writer};
+use super::{Keepers, Store, Unit, Writer, sqlite};
 use crate::bus::{Bus, Courier, Qos};
 use crate::clock::JumpWatch;
 use crate::cluster::Cluster;
@@ -59,11 +59,11 @@ impl Runner {
     }
 
     /// Commits until the store is stopped.
-    pub async fn run(mut self) {
+    pub async fn run(mut self: Box<Self>) {
         let store = self.store.clone();
         while self.wait().await {
-            let patience = self.sharing.as_ref().map(Sharing::patience);
-            let result = caught(patience.map(|limit| store.silent_for(limit)), self.take_turn()).await;
+            let result;
+            (self, result) = self.take_turn().await;
             self.finish(&result);
             if let Err(error) = result {
                 self.recover(error).await;
@@ -87,7 +87,21 @@ impl Runner {
         }
     }
 
-    async fn take_turn(&mut self) -> Result<(), StoreError> {
+    async fn take_turn(mut self: Box<Self>) -> (Box<Self>, Result<(), StoreError>) {
+        let (store, patience) = (self.store.clone(), self.sharing.as_ref().map(Sharing::patience));
+        let turn = async move {
+            let result = caught(patience.map(|limit| store.silent_for(limit)), self.look_and_commit()).await;
+            (self, result)
+        };
+        if patience.is_some() {
+            return turn.await;
+        }
+        // Connections whose input has arrived get their units into this commit.
+        tokio::task::yield_now().await;
+        sqlite::on_own_thread(turn).await
+    }
+
+    async fn look_and_commit(&mut self) -> Result<(), StoreError> {
         if let Some(sharing) = &mut self.sharing {
             sharing.look(&mut self.writer).await?;
             if self.store.0.inbox.wait(self.next_wake()).now_or_never().is_none() {

@@ -2,20 +2,18 @@
 //!
 //! Queries are written once, with `?` for each value and `IN {ids}` for a list of ids. Every number is a 64-bit integer, flags too.
 
+use super::sqlite::Lease;
 use crate::StoreError;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr, SqlStr, Sqlite};
+use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr, SqlStr};
 use std::fmt::Write;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A batch is cut into statements of these many rows, so that few distinct ones are ever prepared.
 const BATCH_SIZES: [usize; 8] = [256, 64, 32, 16, 8, 4, 2, 1];
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
-const LINGER: Duration = Duration::from_micros(50);
 const SQLITE_IDS: &str = "(SELECT value FROM json_each(?))";
 const POSTGRES_IDS: &str = "(SELECT CAST(value AS BIGINT) AS value FROM json_array_elements_text(CAST(? AS json)))";
 
@@ -74,23 +72,23 @@ macro_rules! values {
 }
 
 /// A tuple that a row can be read into.
-pub trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin {}
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
+pub trait Row:
+    for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static
+{
+}
+impl<T> Row for T where
+    T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>
+        + for<'r> FromRow<'r, PgRow>
+        + Send
+        + Unpin
+        + 'static
+{
+}
 
 /// A connection to the database.
 pub enum Db {
-    Sqlite(PoolConnection<Sqlite>),
+    Sqlite(Lease),
     Postgres(PoolConnection<Postgres>),
-}
-
-/// Expands one body for both databases.
-macro_rules! on_either {
-    ($db:expr, $connection:ident => $body:expr) => {
-        match $db {
-            Db::Sqlite($connection) => $body,
-            Db::Postgres($connection) => $body,
-        }
-    };
 }
 
 macro_rules! bind {
@@ -166,39 +164,43 @@ impl Db {
 
     /// Runs statements that take no values, without preparing them.
     pub async fn script(&mut self, sql: impl SqlSafeStr) -> Result<(), StoreError> {
-        let script = sqlx::raw_sql(sql);
-        Ok(on_either!(self, connection => script.execute(&mut **connection).await.map(drop))?)
+        match self {
+            Db::Sqlite(lease) => lease.script(sql.into_sql_str()).await,
+            Db::Postgres(connection) => Ok(sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop)?),
+        }
     }
 
     /// As [`Db::script`], with the rows of all its statements.
     pub(super) async fn fetch_script<R: Row>(&mut self, sql: impl SqlSafeStr) -> Result<Vec<R>, StoreError> {
-        on_either!(self, connection => {
+        let Db::Postgres(connection) = self else { unreachable!("only a cluster needs it") };
         sqlx::raw_sql(sql).fetch_all(&mut **connection).await?.iter().map(|row| Ok(R::from_row(row)?)).collect()
-        })
     }
 
-    /// Closes the connection, which rolls back what it has not committed.
+    /// Gives the connection up, which rolls back what it has not committed.
     pub(super) async fn close(self) {
-        let closed = async { on_either!(self, connection => connection.close().await) };
-        if let Ok(Err(error)) = tokio::time::timeout(CLOSE_TIMEOUT, closed).await {
+        if let Db::Postgres(connection) = self
+            && let Ok(Err(error)) = tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await
+        {
             tracing::debug!(%error, "a database connection did not close cleanly");
         }
     }
 
     async fn run(&mut self, sql: SqlStr, mut values: Vec<Value>) -> Result<u64, StoreError> {
         self.prepare_values(&sql, &mut values);
-        let is_near = self.is_sqlite();
-        on_either!(self, connection => {
-            Ok(linger(is_near, bind!(sqlx::query(sql), values).execute(&mut **connection)).await?.rows_affected())
-        })
+        match self {
+            Db::Sqlite(lease) => lease.execute(sql, values).await,
+            Db::Postgres(connection) => {
+                Ok(bind!(sqlx::query(sql), values).execute(&mut **connection).await?.rows_affected())
+            }
+        }
     }
 
     async fn query<R: Row>(&mut self, sql: SqlStr, mut values: Vec<Value>) -> Result<Vec<R>, StoreError> {
         self.prepare_values(&sql, &mut values);
-        let is_near = self.is_sqlite();
-        on_either!(self, connection => {
-            Ok(linger(is_near, bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection)).await?)
-        })
+        match self {
+            Db::Sqlite(lease) => lease.query(sql, values).await,
+            Db::Postgres(connection) => Ok(bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection).await?),
+        }
     }
 
     fn prepare_values(&self, sql: &SqlStr, values: &mut [Value]) {
@@ -225,22 +227,6 @@ impl Db {
         }
         AssertSqlSafe(numbered).into_sql_str()
     }
-}
-
-/// sqlx runs SQLite on another thread, which sends each row by itself. Going to sleep and being woken for every one
-/// costs more than the query, so this gives that thread a moment first.
-async fn linger<T>(is_near: bool, work: impl Future<Output = T>) -> T {
-    let mut work = std::pin::pin!(work);
-    std::future::poll_fn(|cx| {
-        let start = Instant::now();
-        loop {
-            match work.as_mut().poll(cx) {
-                Poll::Pending if is_near && start.elapsed() < LINGER => std::thread::yield_now(),
-                outcome => return outcome,
-            }
-        }
-    })
-    .await
 }
 
 fn batches<const N: usize>(sql: &'static str, rows: Vec<[Value; N]>) -> impl Iterator<Item = (SqlStr, Vec<Value>)> {

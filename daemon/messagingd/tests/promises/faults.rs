@@ -9,6 +9,7 @@
 //! | `skip` | A sync of the log does nothing, and says that it has worked. |
 //! | `full` | Every write that would make a file longer fails. |
 //! | `clock` | Holds the seconds to add to the wall clock. |
+//! | `uptime` | The same, for the clock that time-outs go by |
 //!
 //! It writes `synced`, with how much of the log would outlast a loss of power.
 #![allow(unsafe_code, reason = "it replaces functions of the C library")]
@@ -23,7 +24,8 @@ use std::time::Duration;
 const RTLD_NEXT: *mut c_void = -1isize as _;
 const EIO: c_int = 5;
 const ENOSPC: c_int = 28;
-const CLOCK_REALTIME: c_int = 0;
+/// By the number of the clock.
+const CLOCK_FILES: [&str; 2] = ["clock", "uptime"];
 
 /// Where the log's latest run of frames ends.
 static WRITTEN: AtomicI64 = AtomicI64::new(0);
@@ -100,8 +102,10 @@ extern "C" fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int {
     let outcome = unsafe { real::<extern "C" fn(c_int, &mut [i64; 2]) -> c_int>(c"clock_gettime")(clock, time) };
     thread_local!(static IS_READING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
     // Reading the file allocates, and an allocator may ask for the time.
-    if clock == CLOCK_REALTIME && !IS_READING.replace(true) {
-        time[0] += fs::read_to_string(file("clock")).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+    if let Some(name) = CLOCK_FILES.get(clock as usize)
+        && !IS_READING.replace(true)
+    {
+        time[0] += fs::read_to_string(file(name)).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
         IS_READING.set(false);
     }
     outcome

@@ -1,6 +1,7 @@
 //! Clients that try to use the daemon up.
 
 use crate::binary;
+use crate::rig::Rig;
 use crate::ways::{self, Sender, WAYS};
 use messaging_testkit::mqtt::*;
 use messaging_testkit::{Process, patiently};
@@ -87,6 +88,45 @@ async fn input_without_an_end_is_refused_in_bounded_memory() {
     }
     assert!(peak < 128, "{peak} MiB");
     assert_everything_works(&daemon).await;
+}
+
+#[tokio::test]
+async fn connections_that_never_log_in_or_send_a_byte_a_minute_are_closed() {
+    // At this address nobody is let in as anonymous.
+    let config = ways::CONFIG.replace("line.listen = '127.0.0.1", "line.listen = '127.0.0.2");
+    let rig = Rig::start(&format!("relay.clients.listen = '127.0.0.1:0'{config}")).await;
+    let post = |path| {
+        let headers =
+            format!("Authorization: Bearer {}\r\nX-Amz-Target: AmazonSQS.SendMessage", rig.daemon.admin_token);
+        format!("POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\nContent-Length: 100\r\n\r\n")
+    };
+    let starts = [
+        ("mqtt", "\x10\x7f".into()),
+        ("http", "GET /".into()),
+        ("http", post("/api/v1/session")),
+        ("http", post("/api/v1/publish/a")),
+        ("notify.ntfy", post("/a")),
+        ("queue.sqs", post("/")),
+        ("queue.line", "AUTH\n".into()),
+        ("relay.clients", "1".into()),
+    ];
+    let mut sockets = Vec::new();
+    for (listener, start) in starts.into_iter().flat_map(|start| [(start.0, String::new()), start]) {
+        let mut socket = TcpStream::connect(rig.daemon.address(listener)).await.unwrap();
+        socket.write_all(start.as_bytes()).await.unwrap();
+        sockets.push((listener, start, socket));
+    }
+    for minute in 0..6 {
+        rig.set("uptime", 55 * minute);
+        for (_, _, socket) in sockets.iter_mut().filter(|(_, start, _)| !start.is_empty()) {
+            let _ = socket.write_all(b"1").await;
+        }
+        // It wakes the daemon, which then looks at its timers.
+        rig.daemon.call("POST", "publish/a?retain=true", "x").await.ok();
+    }
+    for (listener, start, mut socket) in sockets {
+        let _ = patiently(&format!("{listener} {start:?}"), socket.read_to_end(&mut Vec::new())).await;
+    }
 }
 
 #[tokio::test]
