@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 const IDLE_TIME: Duration = Duration::from_secs(5);
+/// By then, threads that the start has used are gone.
+const SETTLING_TIME: Duration = Duration::from_secs(23);
 const SENSORS: u32 = 30;
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const ROUNDS: u32 = 3;
@@ -19,7 +21,7 @@ pub async fn start(bench: &mut Bench, count: usize) -> Value {
     fill(&bench.daemon, count.div_ceil(3), |_| "backlog".into()).await;
     bench.daemon.end(Signal::KILL);
     let ready = bench.start().await;
-    tokio::time::sleep(IDLE_TIME).await;
+    tokio::time::sleep(SETTLING_TIME).await;
     let before = bench.cpu_seconds();
     tokio::time::sleep(IDLE_TIME).await;
     let (cpu, memory) = (bench.cpu_seconds() - before, |key| bench.figure("status", key) / 1024.0);

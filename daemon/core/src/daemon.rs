@@ -62,6 +62,7 @@ impl Daemon {
             auth: Auth::new(roles, plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
             store,
             budget,
+            transfers: Default::default(),
             config: ArcSwap::from_pointee(plan.config),
             tls: Default::default(),
             reload_warning: Default::default(),
@@ -71,6 +72,7 @@ impl Daemon {
         });
 
         plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
+        context.transfers.resize(context.config().limits.all_transfers.bytes());
         context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
         context.cluster.iter().for_each(|cluster| setup.add_keeper(Members::new(cluster.clone())));
@@ -135,6 +137,7 @@ impl Daemon {
         config.cluster = old.cluster.clone();
         (config.data_dir, config.http.allowed_origins) = (old.data_dir.clone(), old.http.allowed_origins.clone());
         context.budget.resize(&config.limits);
+        context.transfers.resize(config.limits.all_transfers.bytes());
         context.store.configure(config.store.clone());
         context.config.store(Arc::new(config));
         plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));

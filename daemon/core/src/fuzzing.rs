@@ -7,7 +7,7 @@ use crate::{auth, topic};
 pub fn parse(parser: u8, bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let (first, second) = text.split_once('\n').unwrap_or_default();
-    match parser % 5 {
+    match parser % 6 {
         0 if topic::check_filter(first).is_ok() && topic::check_name(second).is_ok() => {
             let (mut map, is_match) = (crate::bus::FilterMap::default(), topic::matches(first, second));
             map.insert(first, crate::bus::Entry { key: 1, options: Default::default(), value: () });
@@ -25,6 +25,7 @@ pub fn parse(parser: u8, bytes: &[u8]) {
         4 if !text.contains("listen") && !text.contains('\\') => {
             drop(Plan::outline(&Source::from_text("m.toml".into(), text.into()), &[]))
         }
+        5 => _ = crate::json::has_more_values(bytes, 1, Some("a")),
         _ => (),
     }
 }

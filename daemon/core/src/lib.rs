@@ -11,6 +11,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod http;
+pub mod json;
 pub mod listen;
 pub mod metrics;
 mod module;
@@ -18,6 +19,7 @@ pub mod retained;
 pub mod store;
 pub mod tls;
 pub mod topic;
+pub mod transfer;
 
 pub use daemon::Daemon;
 pub use error::{Error, Refusal, RefusalKind, StoreError};

@@ -1,6 +1,5 @@
 //! The trait that every module implements, and what the core gives it.
 
-use crate::StoreError;
 use crate::auth::{Auth, Grant};
 use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
 use crate::cluster::Cluster;
@@ -9,6 +8,8 @@ use crate::listen::Listener;
 use crate::metrics::Metrics;
 use crate::store::{Keeper, Keepers, Store, Urgency};
 use crate::tls::Tls;
+use crate::transfer::Transfers;
+use crate::{Refusal, RefusalKind, StoreError};
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -32,6 +33,7 @@ pub struct Context {
     pub store: Store,
     pub auth: Auth,
     pub budget: Arc<Budget>,
+    pub transfers: Arc<Transfers>,
     pub cluster: Option<Cluster>,
     /// The daemon waits for these tasks before it closes the store.
     pub tasks: TaskTracker,
@@ -94,6 +96,14 @@ impl Context {
         if let Some(cluster) = &self.cluster {
             Box::pin(cluster.settle()).await;
         }
+    }
+
+    /// Refuses a new subscription once the live ones and `stored_bytes` of others are at the limit.
+    pub fn check_subscription_room(&self, stored_bytes: usize) -> Result<(), Refusal> {
+        if self.bus.routes().live_bytes() + stored_bytes >= self.config().limits.all_subscriptions.bytes() {
+            return Err(Refusal::new(RefusalKind::Full, "the daemon's subscriptions fill `limits.all_subscriptions`"));
+        }
+        Ok(())
     }
 
     /// Why stored writes are being turned away, if they are.

@@ -208,6 +208,7 @@ type Schema = {
   properties?: Record<string, Schema>;
   oneOf?: Schema[];
   allOf?: Schema[];
+  anyOf?: Schema[];
 };
 type Content = { content?: Record<string, { schema?: Schema }> };
 type Operation = {

@@ -55,8 +55,11 @@ impl Boards {
 
 #[async_trait]
 impl Keeper for Boards {
-    async fn load(&mut self, _unit: &mut Unit) -> Result<(), StoreError> {
+    async fn load(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         self.new_notes.clear();
+        // A reader that left while the store was failing has given nothing back.
+        self.lent.clear();
+        self.wake_readers(unit);
         Ok(())
     }
 

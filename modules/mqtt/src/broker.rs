@@ -5,6 +5,7 @@ use crate::bridge::Bridge;
 use crate::client::Client;
 use crate::codec::{Fault, Reason};
 use crate::live_groups::LiveGroups;
+use crate::sessions::StoredRoutes;
 use crate::sessions::{Cap, Sessions};
 use crate::statistics::Statistics;
 use arc_swap::ArcSwap;
@@ -22,6 +23,7 @@ pub struct Broker {
     pub(crate) context: Arc<Context>,
     pub(crate) config: ArcSwap<Config>,
     clients: DashMap<Name, Arc<Client>>,
+    pub(crate) stored_routes: Arc<StoredRoutes>,
     pub(crate) live_groups: LiveGroups,
     pub(crate) statistics: Statistics,
     pub(crate) bridges: Vec<Arc<Bridge>>,
@@ -50,11 +52,12 @@ pub fn shutting_down() -> Fault {
 }
 
 impl Broker {
-    pub(crate) fn new(context: Arc<Context>, mut config: Config) -> Self {
+    pub(crate) fn new(context: Arc<Context>, mut config: Config, stored_routes: Arc<StoredRoutes>) -> Self {
         let bridges =
             std::mem::take(&mut config.bridges).into_iter().map(|(name, table)| Bridge::new(name, table)).collect();
         let ((clients, statistics), live_groups) = (Default::default(), LiveGroups::new(&context));
         Broker {
+            stored_routes,
             context,
             config: ArcSwap::from_pointee(config),
             clients,

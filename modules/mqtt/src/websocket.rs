@@ -12,6 +12,7 @@ use futures_util::{Sink, Stream};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use messaging_core::http::{Connection, Problem};
+use messaging_core::transfer::Transfer;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -28,6 +29,8 @@ const READ_BUFFER_BYTES: usize = 4096;
 const MAX_FRAME_BYTES: usize = 64 << 10;
 /// A frame may hold several packets, and one that is too large should get its answer in MQTT.
 const FRAME_SLACK_BYTES: usize = 1 << 20;
+const CONTROL_HEAD_BYTES: u64 = 6;
+const MAX_BYTES_BEFORE_LOGIN: u64 = 2 * MAX_CONNECT_BYTES as u64;
 
 pub async fn upgrade(
     State(broker): State<Arc<Broker>>,
@@ -55,11 +58,16 @@ pub async fn upgrade(
         let Ok(upgraded) = upgrade.await else { return };
         // The library buffers a whole frame, so what it may read before a login is bounded beneath it.
         let (reader, writer) = tokio::io::split(TokioIo::new(upgraded));
-        let raw = tokio::io::join(reader.take(2 * MAX_CONNECT_BYTES as u64), writer);
+        let raw = tokio::io::join(reader.take(MAX_BYTES_BEFORE_LOGIN), writer);
         let socket = WebSocketStream::from_raw_socket(raw, Role::Server, Some(config)).await;
         broker.context.tasks.spawn(connection::serve(
             broker.clone(),
-            Frames { socket, unread: Bytes::new() },
+            Frames {
+                socket,
+                unread: Bytes::new(),
+                transfer: broker.context.transfers.begin(),
+                limit_at_last_frame: MAX_BYTES_BEFORE_LOGIN,
+            },
             peer,
             true,
         ));
@@ -72,11 +80,15 @@ type Raw = Join<Take<ReadHalf<TokioIo<Upgraded>>>, WriteHalf<TokioIo<Upgraded>>>
 struct Frames {
     socket: WebSocketStream<Raw>,
     unread: Bytes,
+    transfer: Transfer,
+    /// The reader's limit counts down, which tells how much the library holds of a frame.
+    limit_at_last_frame: u64,
 }
 
 impl connection::Stream for Frames {
     fn admit(&mut self) {
         self.socket.get_mut().reader_mut().set_limit(u64::MAX);
+        self.limit_at_last_frame = u64::MAX;
     }
 }
 
@@ -84,13 +96,20 @@ impl AsyncRead for Frames {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             // Before the login, read no further than the frames that hold CONNECT: a large one may follow them.
-            if self.socket.get_ref().reader().limit() <= 2 * MAX_CONNECT_BYTES as u64 && !buffer.filled().is_empty() {
+            if self.socket.get_ref().reader().limit() <= MAX_BYTES_BEFORE_LOGIN && !buffer.filled().is_empty() {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            match ready!(Pin::new(&mut self.socket).poll_next(cx)).transpose().map_err(io::Error::other)? {
-                Some(Message::Binary(bytes)) => self.unread = bytes,
-                Some(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => (),
+            let (frame, limit) = (Pin::new(&mut self.socket).poll_next(cx), self.socket.get_ref().reader().limit());
+            let held = (self.limit_at_last_frame - limit) as usize;
+            self.transfer.hold(held).map_err(io::Error::other)?;
+            match ready!(frame).transpose().map_err(io::Error::other)? {
+                Some(Message::Binary(bytes)) => (self.unread, self.limit_at_last_frame) = (bytes, limit),
+                Some(Message::Ping(bytes) | Message::Pong(bytes)) => {
+                    self.limit_at_last_frame =
+                        limit.max(self.limit_at_last_frame.saturating_sub(bytes.len() as u64 + CONTROL_HEAD_BYTES))
+                }
+                Some(Message::Frame(_)) => (),
                 // [MQTT-6.0.0-1]
                 Some(Message::Text(_)) => {
                     return Poll::Ready(Err(io::Error::new(

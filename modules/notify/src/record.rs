@@ -9,6 +9,8 @@ use minijinja::value::Serde;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 
+/// Rules are evaluated inside the writer, which this many hold up for about 50 ms.
+const MAX_PAYLOAD_VALUES: usize = 200_000;
 /// What every template is given, besides its rule's wildcards.
 pub const EVENT_VARIABLES: &[&str] = &["payload", "topic", "rule", "time", "sender", "public_url"];
 /// What a notifier's templates are given too.
@@ -51,6 +53,9 @@ pub struct Facts {
 
 /// JSON if it is that, and else text.
 pub fn parse_payload(text: &str) -> serde_json::Value {
+    if messaging_core::json::has_more_values(text.as_bytes(), MAX_PAYLOAD_VALUES, None) {
+        return text.into();
+    }
     serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_else(|_| text.into())
 }
 

@@ -123,15 +123,20 @@ impl<T> Node<T> {
         }
     }
 
-    /// Returns whether this node is now empty.
-    fn remove(&mut self, hasher: &RandomState, filter: Option<&str>, key: i64) -> bool {
+    /// `change` gets the filter's entries, and says if none is left. Returns whether this node is now empty.
+    fn prune(
+        &mut self,
+        hasher: &RandomState,
+        filter: Option<&str>,
+        change: impl FnOnce(&mut Entries<T>) -> bool,
+    ) -> bool {
         match (filter, &mut self.children) {
-            (None, _) => drop(remove_key(&mut self.here, key)),
-            (Some("#"), _) => drop(remove_key(&mut self.below, key)),
+            (None, _) => drop(change(&mut self.here)),
+            (Some("#"), _) => drop(change(&mut self.below)),
             (Some(filter), Some(children)) => {
                 match topic::split_level(filter) {
-                    ("+", rest) => drop(children.any.take_if(|node| node.remove(hasher, rest, key))),
-                    (name, rest) => children.named.prune(hasher, name, |node| node.remove(hasher, rest, key)),
+                    ("+", rest) => drop(children.any.take_if(|node| node.prune(hasher, rest, change))),
+                    (name, rest) => children.named.prune(hasher, name, |node| node.prune(hasher, rest, change)),
                 }
                 self.children.take_if(|children| children.any.is_none() && children.named.0.is_empty());
             }
@@ -154,15 +159,14 @@ impl<T> Node<T> {
     }
 }
 
-/// Returns whether no entry is left.
-fn remove_key<T>(entries: &mut Entries<T>, key: i64) -> bool {
-    if let Ok(index) = entries.binary_search_by_key(&key, |entry| entry.key) {
-        entries.remove(index);
-    }
-    entries.is_empty()
+/// About the bytes of a filter's entry, with its subscriber's record of it. Only the first pays for the way there.
+fn cost(filter: &str, is_first: bool) -> usize {
+    let levels = if is_first && topic::has_wildcard(filter) { filter.split('/').count() } else { 0 };
+    128 + filter.len() + 160 * levels
 }
 
 pub struct FilterMap<T> {
+    bytes: usize,
     hasher: RandomState,
     exact: Table<Entries<T>>,
     /// Two tries, because a wildcard never matches a leading `$`. [MQTT-4.7.2-1]
@@ -173,7 +177,7 @@ pub struct FilterMap<T> {
 impl<T> Default for FilterMap<T> {
     fn default() -> Self {
         let (hasher, plain, dollar) = Default::default();
-        FilterMap { hasher, exact: Table(HashTable::new()), plain, dollar }
+        FilterMap { bytes: 0, hasher, exact: Table(HashTable::new()), plain, dollar }
     }
 }
 
@@ -187,16 +191,31 @@ impl<T> FilterMap<T> {
         };
         match entries.binary_search_by_key(&entry.key, |entry| entry.key) {
             Ok(index) => entries[index] = entry,
-            Err(index) => entries.insert(index, entry),
+            Err(index) => {
+                self.bytes += cost(filter, entries.is_empty());
+                entries.insert(index, entry);
+            }
         }
     }
 
     pub fn remove(&mut self, filter: &str, key: i64) {
+        let remove = |entries: &mut Entries<T>| {
+            if let Ok(index) = entries.binary_search_by_key(&key, |entry| entry.key) {
+                entries.remove(index);
+                self.bytes -= cost(filter, entries.is_empty());
+            }
+            entries.is_empty()
+        };
         match (topic::has_wildcard(filter), topic::is_plain(filter)) {
-            (false, _) => self.exact.prune(&self.hasher, filter, |entries| remove_key(entries, key)),
-            (true, true) => drop(self.plain.remove(&self.hasher, Some(filter), key)),
-            (true, false) => drop(self.dollar.remove(&self.hasher, Some(filter), key)),
+            (false, _) => self.exact.prune(&self.hasher, filter, remove),
+            (true, true) => drop(self.plain.prune(&self.hasher, Some(filter), remove)),
+            (true, false) => drop(self.dollar.prune(&self.hasher, Some(filter), remove)),
         }
+    }
+
+    /// An estimate of its memory.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     fn visit<'a>(&'a self, topic: &str, mut found: impl FnMut(&'a [Entry<T>])) {
@@ -272,6 +291,7 @@ mod tests {
                 prop_assert_eq!(matches.iter().map(|(entry, _)| entry.key).collect::<Vec<_>>(), expected);
             }
             model.iter().for_each(|(key, filter)| map.remove(filter, *key));
+            prop_assert_eq!(map.bytes(), 0);
             prop_assert!(map.exact.0.is_empty() && map.plain.children.is_none() && map.dollar.children.is_none());
         }
     }

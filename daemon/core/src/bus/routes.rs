@@ -120,6 +120,10 @@ impl Routes {
         reader.may(Action::Subscribe, topic) && self.prefix(topic).is_none_or(|p| p.owner.may_read(reader, topic))
     }
 
+    pub(crate) fn live_bytes(&self) -> usize {
+        self.live.bytes()
+    }
+
     pub fn has_live_subscriber(&self, topic: &str) -> bool {
         self.live.any(topic, |_| true)
     }

@@ -112,10 +112,17 @@ impl Default for StoreConfig {
 pub struct Limits {
     pub reader_buffer: Size,
     pub all_reader_buffers: Size,
+    pub all_transfers: Size,
+    pub all_subscriptions: Size,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { reader_buffer: Size::mib(64), all_reader_buffers: Size::mib(256) }
+        Limits {
+            reader_buffer: Size::mib(64),
+            all_reader_buffers: Size::mib(256),
+            all_transfers: Size::mib(256),
+            all_subscriptions: Size::mib(512),
+        }
     }
 }

@@ -4,12 +4,15 @@ use super::{Problem, session};
 use crate::auth::{self, LoginError, Principal};
 use crate::listen::Peer;
 use crate::store::IdempotencyKey;
+use crate::transfer::Transfer;
 use crate::{Context, Refusal};
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, Uri, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use std::sync::Arc;
 
@@ -18,10 +21,11 @@ use std::sync::Arc;
 pub struct Connection {
     pub context: Arc<Context>,
     pub peer: Peer,
+    pub(super) transfer: Arc<Mutex<Transfer>>,
 }
 
 impl Connection {
-    pub(super) fn of(extensions: &axum::http::Extensions) -> Result<&Self, Problem> {
+    pub fn of(extensions: &axum::http::Extensions) -> Result<&Self, Problem> {
         extensions.get().ok_or_else(|| Problem::internal("the request came from no listener"))
     }
 }
@@ -71,7 +75,14 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Problem> {
-        let Connection { context, peer } = Connection::of(&parts.extensions)?;
+        log_in(parts).await
+    }
+}
+
+/// The box keeps this from being compiled again into every route.
+fn log_in(parts: &Parts) -> BoxFuture<'_, Result<Caller, Problem>> {
+    Box::pin(async {
+        let Connection { context, peer, .. } = Connection::of(&parts.extensions)?;
         let (name, result) = match credentials(parts)? {
             Credentials::None => (String::new(), context.auth.without_secret(peer)),
             Credentials::Token(token) => (String::new(), context.auth.login_with_token(token.as_bytes()).await),
@@ -90,7 +101,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
             session: session::token_in(&parts.headers).map(|token| auth::token_digest(token.as_bytes())),
             idempotency: key.map(|key| (key.clone(), parts.uri.clone())),
         })
-    }
+    })
 }
 
 enum Credentials {

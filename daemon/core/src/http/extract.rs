@@ -1,19 +1,14 @@
 //! Extractors whose rejections are problems that name the cause.
 
 use super::{Connection, Problem};
-use crate::{Refusal, RefusalKind};
-use axum::body::HttpBody;
+use crate::transfer::OWN_BYTES;
+use crate::{Refusal, RefusalKind, json};
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use futures_util::StreamExt;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use std::time::Duration;
-use tokio::time::{Instant, timeout_at};
 
-/// The longest silence in the middle of a body, and how far it may fall behind the slowest pace.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+const MAX_JSON_VALUES: usize = 1_000_000;
 const MAX_WAIT_SECONDS: f64 = 300.0;
 
 pub struct Path<T>(pub T);
@@ -45,24 +40,22 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _state: &S) -> Result<Self, Problem> {
-        let limit = Connection::of(request.extensions())?.context.config().http.max_body_size.0;
-        let check = |size: u64| match size > limit {
-            true => Err(Refusal::new(
-                RefusalKind::TooLarge,
-                format!("the body is over `http.max_body_size`, {limit} bytes"),
-            )),
-            false => Ok(()),
-        };
-        check(request.body().size_hint().lower())?;
-        let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
-        let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body arrives too slowly");
-        let start = Instant::now();
-        let deadline = |size: usize| Instant::now().min(start + TIME_PER_BYTE.mul_f64(size as f64)) + BODY_TIMEOUT;
-        while let Some(chunk) = timeout_at(deadline(body.len()), chunks.next()).await.map_err(stalled)? {
-            body.extend_from_slice(&chunk.map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))?);
-            check(body.len() as u64)?;
-        }
-        Ok(Body(body))
+        let (parts, body) = request.into_parts();
+        let connection = Connection::of(&parts.extensions)?;
+        let limit = ("`http.max_body_size`", connection.context.config().http.max_body_size.bytes());
+        connection.read_body(body, limit).await.map(Body)
+    }
+}
+
+/// The raw body of a request that needs no login.
+pub struct OpenBody(pub Vec<u8>);
+
+impl<S: Sync> FromRequest<S> for OpenBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _state: &S) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        Connection::of(&parts.extensions)?.read_body(body, ("the limit without a login", OWN_BYTES)).await.map(OpenBody)
     }
 }
 
@@ -83,6 +76,12 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
 
 /// Reads a body as [`JsonBody`] does, into a type that may borrow from it.
 pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
+    parse_json_around(body, None)
+}
+
+/// As [`parse_json`]. `T` keeps the values of the key `opaque` as text, so their parts count against no limit.
+pub fn parse_json_around<'a, T: Deserialize<'a>>(body: &'a [u8], opaque: Option<&str>) -> Result<T, Problem> {
+    check_json_size(body, opaque)?;
     let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_end() {
         [] => b"{}",
         text => text,
@@ -93,6 +92,13 @@ pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> 
         let cause = tracked.err().map_or_else(|| error.to_string(), |error| error.to_string());
         Problem::invalid(format!("bad JSON in the body: {cause}"))
     })
+}
+
+pub fn check_json_size(body: &[u8], opaque: Option<&str>) -> Result<(), Refusal> {
+    if json::has_more_values(body, MAX_JSON_VALUES, opaque) {
+        return Err(Refusal::new(RefusalKind::TooLarge, format!("the body has over {MAX_JSON_VALUES} JSON values")));
+    }
+    Ok(())
 }
 
 /// For `deserialize_with`, on a field where null differs from leaving it out.

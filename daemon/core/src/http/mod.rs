@@ -1,5 +1,6 @@
 //! The HTTP server, the core's routes, and the pieces that modules build theirs from.
 
+mod bodies;
 mod caller;
 mod extract;
 mod import;
@@ -20,7 +21,9 @@ mod users;
 mod whose;
 
 pub use caller::{Admin, Caller, Connection};
-pub use extract::{Body, JsonBody, Path, Query, parse_json, present, wait_time};
+pub use extract::{
+    Body, JsonBody, OpenBody, Path, Query, check_json_size, parse_json, parse_json_around, present, wait_time,
+};
 pub use page::{List, Paging};
 pub use problem::Problem;
 pub use subscribe::Payload;
@@ -31,14 +34,18 @@ use crate::data_dir::{self, DataDir};
 use crate::listen::{self, Listener, Peer, Stream};
 use crate::module::Built;
 use crate::store::HOPS;
+use crate::transfer::OWN_BYTES;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_service::Service;
 use utoipa_axum::router::OpenApiRouter;
@@ -104,6 +111,8 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 }
 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
+    let (transfer, too_slow) = (Arc::new(Mutex::new(context.transfers.begin())), &CancellationToken::new());
+    let own = &Connection { context: context.clone(), peer, transfer };
     let service = hyper::service::service_fn(|mut request| {
         let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let (context, path) = (&context, request.uri().path());
@@ -113,7 +122,7 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
         let answer =
             origin::check(&context.config(), &request, origin::behind_proxies(&context.config(), &request, peer)).map(
                 |peer| {
-                    request.extensions_mut().insert(Connection { context: context.clone(), peer });
+                    request.extensions_mut().insert(Connection { peer, ..own.clone() });
                     router.clone().call(request)
                 },
             );
@@ -126,18 +135,21 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
                     {
                         return Ok(Problem::from(error).into_response());
                     }
-                    HOPS.scope(hops.unwrap_or_default(), answer).await
+                    let Ok(answer) = HOPS.scope(hops.unwrap_or_default(), answer).await;
+                    Ok::<_, Infallible>(own.hold_answer(answer, too_slow).await)
                 }
                 Err(problem) => Ok(problem.into_response()),
             }
         }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(OWN_BYTES);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    let result = match context.stopping.run_until_cancelled(connection.as_mut()).await {
-        Some(result) => result,
-        None => {
+    let result = tokio::select! {
+        biased;
+        result = connection.as_mut() => result,
+        () = too_slow.cancelled() => return tracing::warn!(address = %peer.address, "an HTTP answer was read too slowly"),
+        () = context.stopping.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

@@ -20,8 +20,23 @@ pub(super) fn finish(routes: OpenApiRouter) -> Router {
     router.route("/api/v1/openapi.json", axum::routing::get(serve))
 }
 
+/// utoipa describes a flattened `Option` as "those fields or null", which an object without them does not match.
+fn mend_optional_parts(value: &mut Value) {
+    for part in value.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        if part["oneOf"][1] == json!({"type": "null"}) {
+            *part = json!({"anyOf": [part["oneOf"][0], {"type": "object"}]});
+        }
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(mend_optional_parts),
+        Value::Array(items) => items.iter_mut().for_each(mend_optional_parts),
+        _ => (),
+    }
+}
+
 /// Adds what holds for every route: the logins, the form of errors, and idempotency keys.
 fn complete(mut document: Value) -> Value {
+    mend_optional_parts(&mut document);
     document["components"]["securitySchemes"] = json!({
         "token": {"type": "http", "scheme": "bearer"},
         "password": {"type": "http", "scheme": "basic"},

@@ -1,7 +1,7 @@
 //! Signing a browser in and out.
 
 use super::users::{User, record};
-use super::{Admin, Caller, Connection, JsonBody, Problem};
+use super::{Admin, Caller, Connection, JsonBody, OpenBody, Problem, parse_json};
 use crate::auth::{self, Accounts, LINK_LIFETIME, LoginError, SESSION_LIFETIME};
 use crate::{Context, clock};
 use axum::extract::State;
@@ -59,12 +59,12 @@ struct SignIn {
 /// Sets a cookie, which counts in requests that also have the header `Messaging-Session`.
 #[utoipa::path(post, path = "/api/v1/session", tag = "users", security(()), request_body = SignIn, responses((status = CREATED, body = User)))]
 async fn sign_in(
-    Extension(Connection { context, peer }): Extension<Connection>,
+    Extension(Connection { context, peer, .. }): Extension<Connection>,
     headers: HeaderMap,
-    body: JsonBody<SignIn>,
+    OpenBody(body): OpenBody,
 ) -> Result<impl IntoResponse, Problem> {
     let refused = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
-    let user = match body.value {
+    let user = match parse_json(&body)? {
         SignIn { link: Some(link), user: None, password: None } => {
             context.use_link(&link).await?.ok_or_else(|| refused("this link has been used, or has expired"))?
         }

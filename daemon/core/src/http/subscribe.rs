@@ -102,6 +102,7 @@ async fn subscribe(
         return Err(Problem::invalid(format!("give 1 to {MAX_FILTERS} filters, as in ?filter=sensors/%23")));
     }
     filters.iter().try_for_each(|filter| Routes::check_subscribe(&caller.principal, filter))?;
+    context.check_subscription_room(0)?;
 
     let allowance = Allowance::new(context.budget.clone());
     let queue = Queue { messages: VecDeque::new(), bytes: 0, allowance, dropped: 0, overflowed: false };

@@ -34,6 +34,7 @@ pub use writer::Writer;
 use crate::config::StoreConfig;
 use crate::{Error, StoreError};
 use database::Database;
+use futures_util::future::BoxFuture;
 use inbox::Inbox;
 use parking_lot::Mutex;
 use std::pin::Pin;
@@ -78,12 +79,14 @@ impl Store {
     }
 
     /// A connection for reading what is committed. Never hold it while waiting on a socket.
-    pub async fn read(&self) -> Result<Db, StoreError> {
-        // The pool would keep a caller waiting for a server that is known to be away.
-        if let Database::Postgres(_) = self.0.database {
-            self.0.failure.lock().clone().map_or(Ok(()), Err)?;
-        }
-        self.0.database.connect().await
+    pub fn read(&self) -> BoxFuture<'_, Result<Db, StoreError>> {
+        Box::pin(async {
+            // The pool would keep a caller waiting for a server that is known to be away.
+            if let Database::Postgres(_) = self.0.database {
+                self.0.failure.lock().clone().map_or(Ok(()), Err)?;
+            }
+            self.0.database.connect().await
+        })
     }
 
     /// Queues a unit of `bytes` for the writer. Units run in the order they were queued.

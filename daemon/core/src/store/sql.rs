@@ -4,8 +4,10 @@
 
 use super::sqlite::Lease;
 use crate::StoreError;
+use futures_util::future::BoxFuture;
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr, SqlStr};
 use std::fmt::Write;
 use std::time::Duration;
@@ -86,19 +88,31 @@ impl<T> Row for T where
 }
 
 /// A connection to the database.
+///
+/// Its futures are boxed, or the drivers' code would be compiled again into every caller.
 pub enum Db {
     Sqlite(Lease),
     Postgres(PoolConnection<Postgres>),
 }
 
-macro_rules! bind {
-    ($query:expr, $values:expr) => {
-        $values.into_iter().fold($query, |query, value| match value {
-            Value::Integer(value) => query.bind(value),
-            Value::Text(value) => query.bind(value),
-            Value::Bytes(value) => query.bind(value),
-        })
-    };
+fn bound(sql: SqlStr, values: Vec<Value>) -> Query<'static, Postgres, PgArguments> {
+    values.into_iter().fold(sqlx::query(sql), |query, value| match value {
+        Value::Integer(value) => query.bind(value),
+        Value::Text(value) => query.bind(value),
+        Value::Bytes(value) => query.bind(value),
+    })
+}
+
+fn fetch_rows(
+    connection: &mut PoolConnection<Postgres>,
+    sql: SqlStr,
+    values: Vec<Value>,
+) -> BoxFuture<'_, sqlx::Result<Vec<PgRow>>> {
+    Box::pin(bound(sql, values).fetch_all(&mut **connection))
+}
+
+fn read_rows<R: Row>(rows: Vec<PgRow>) -> Result<Vec<R>, StoreError> {
+    rows.iter().map(|row| Ok(R::from_row(row)?)).collect()
 }
 
 impl Db {
@@ -163,17 +177,20 @@ impl Db {
     }
 
     /// Runs statements that take no values, without preparing them.
-    pub async fn script(&mut self, sql: impl SqlSafeStr) -> Result<(), StoreError> {
-        match self {
-            Db::Sqlite(lease) => lease.script(sql.into_sql_str()).await,
-            Db::Postgres(connection) => Ok(sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop)?),
-        }
+    pub fn script(&mut self, sql: impl SqlSafeStr) -> BoxFuture<'_, Result<(), StoreError>> {
+        let sql = sql.into_sql_str();
+        Box::pin(async {
+            match self {
+                Db::Sqlite(lease) => lease.script(sql).await,
+                Db::Postgres(connection) => Ok(sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop)?),
+            }
+        })
     }
 
     /// As [`Db::script`], with the rows of all its statements.
     pub(super) async fn fetch_script<R: Row>(&mut self, sql: impl SqlSafeStr) -> Result<Vec<R>, StoreError> {
         let Db::Postgres(connection) = self else { unreachable!("only a cluster needs it") };
-        sqlx::raw_sql(sql).fetch_all(&mut **connection).await?.iter().map(|row| Ok(R::from_row(row)?)).collect()
+        read_rows(sqlx::raw_sql(sql).fetch_all(&mut **connection).await?)
     }
 
     /// Gives the connection up, which rolls back what it has not committed.
@@ -185,12 +202,12 @@ impl Db {
         }
     }
 
-    async fn run(&mut self, sql: SqlStr, mut values: Vec<Value>) -> Result<u64, StoreError> {
+    fn run(&mut self, sql: SqlStr, mut values: Vec<Value>) -> BoxFuture<'_, Result<u64, StoreError>> {
         self.prepare_values(&sql, &mut values);
         match self {
-            Db::Sqlite(lease) => lease.execute(sql, values).await,
+            Db::Sqlite(lease) => Box::pin(lease.execute(sql, values)),
             Db::Postgres(connection) => {
-                Ok(bind!(sqlx::query(sql), values).execute(&mut **connection).await?.rows_affected())
+                Box::pin(async { Ok(bound(sql, values).execute(&mut **connection).await?.rows_affected()) })
             }
         }
     }
@@ -199,7 +216,7 @@ impl Db {
         self.prepare_values(&sql, &mut values);
         match self {
             Db::Sqlite(lease) => lease.query(sql, values).await,
-            Db::Postgres(connection) => Ok(bind!(sqlx::query_as(sql), values).fetch_all(&mut **connection).await?),
+            Db::Postgres(connection) => read_rows(fetch_rows(connection, sql, values).await?),
         }
     }
 

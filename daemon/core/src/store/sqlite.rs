@@ -12,7 +12,7 @@ use rusqlite::{Batch, Connection, OpenFlags, ToSql, params_from_iter};
 use sqlx::SqlStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// One writer and the readers.
 const CONNECTIONS: u32 = 4;
@@ -29,15 +29,21 @@ tokio::task_local! {
     static HAS_OWN_THREAD: ();
 }
 
-/// Runs `work` on a thread that its statements may block.
+/// Runs `work`, which must not panic, on a thread that its statements may block.
 pub(super) async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let runtime = tokio::runtime::Handle::current();
-    match tokio::task::spawn_blocking(move || runtime.block_on(HAS_OWN_THREAD.scope((), work))).await {
+    match off_runtime(move || runtime.block_on(HAS_OWN_THREAD.scope((), work))).await {
         Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down, and drops this task next.
         Err(_) => std::future::pending().await,
     }
+}
+
+/// The box keeps the runtime's code from being compiled again for each caller.
+fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (sender, receiver) = oneshot::channel();
+    tokio::task::spawn_blocking(Box::new(|| drop(sender.send(work()))) as Box<dyn FnOnce() + Send>);
+    receiver
 }
 
 pub(super) struct Pool {
@@ -127,7 +133,7 @@ impl Lease {
         let run = move || work(lent.connection.lock().as_ref().expect("it goes back only when it is dropped"));
         match HAS_OWN_THREAD.try_get() {
             Ok(()) => Ok(run()?),
-            Err(_) => Ok(Box::pin(on_own_thread(async { run() })).await?),
+            Err(_) => Ok(off_runtime(run).await.map_err(|_| StoreError::new("a query did not end"))??),
         }
     }
 }

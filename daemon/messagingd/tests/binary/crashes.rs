@@ -1,4 +1,5 @@
 use crate::start;
+use futures_util::{StreamExt, stream};
 use messaging_testkit::Process;
 use messaging_testkit::mqtt::*;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +28,37 @@ async fn ten_thousand_acknowledged_messages_survive_a_kill_right_behind_the_last
     let mut subscriber = daemon.mqtt("s").stored().connect().await;
     assert_eq!(subscriber.receive_texts(10_000).await, numbers(0..10_000));
     subscriber.expect_nothing().await;
+}
+
+#[tokio::test]
+async fn messages_too_large_for_the_journal_keep_their_place_among_small_ones_through_kills() {
+    let mut daemon = start("").await;
+    daemon.mqtt("s").stored().subscribed("a", 1).await.disconnect().await;
+    let texts = Vec::from_iter((0..8).map(|number| number.to_string().repeat([1, 900_000][number % 2])));
+    for some in texts.chunks(3) {
+        let mut publisher = daemon.mqtt("p").connect().await;
+        for text in some {
+            publisher.publish(message("a", text, 1)).await;
+        }
+        daemon.crash().await;
+    }
+    let mut subscriber = daemon.mqtt("s").stored().connect().await;
+    assert!(subscriber.receive_texts(8).await == texts);
+    subscriber.expect_nothing().await;
+}
+
+#[tokio::test]
+async fn messages_to_ten_thousand_sessions_keep_their_order_and_survive_a_kill() {
+    let mut daemon = start("").await;
+    let leave = async |number| daemon.mqtt(&format!("s{number}")).stored().subscribed("a", 1).await.disconnect().await;
+    stream::iter(0..10_000).for_each_concurrent(200, leave).await;
+    daemon.mqtt("p").connect().await.publish_all("a", &numbers(0..5)).await;
+    daemon.crash().await;
+    for name in ["s0", "s5000", "s9999"] {
+        let mut subscriber = daemon.mqtt(name).stored().connect().await;
+        assert_eq!(subscriber.receive_texts(5).await, numbers(0..5));
+        subscriber.expect_nothing().await;
+    }
 }
 
 #[tokio::test]

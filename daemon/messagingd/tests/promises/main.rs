@@ -1,6 +1,7 @@
 //! The promises of `docs/guarantees.md`, under faults and bad input.
 
 mod clock;
+mod crowds;
 mod disks;
 mod power;
 mod rig;

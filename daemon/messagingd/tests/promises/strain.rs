@@ -12,11 +12,11 @@ use tokio::net::TcpStream;
 const RELAY: &str =
     "relay.source.listen = '127.0.0.1:0'\nrelay.clients.listen = '127.0.0.1:0'\nmqtt.connect_timeout = '1h'";
 
-fn limit(daemon: &Process, resource: Resource, most: u64) {
+pub fn limit(daemon: &Process, resource: Resource, most: u64) {
     prlimit(Pid::from_raw(daemon.pid() as i32), resource, Rlimit { current: Some(most), maximum: Some(most) }).unwrap();
 }
 
-async fn assert_everything_works(daemon: &Process) {
+pub async fn assert_everything_works(daemon: &Process) {
     for (way, _) in WAYS {
         assert!(Sender::new(daemon, way).await.send(1).await, "{way:?}");
     }

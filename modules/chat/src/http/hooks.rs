@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use messaging_core::Error;
 use messaging_core::auth::{self, Action};
-use messaging_core::http::{Body, Caller, JsonBody, List, Path, Problem, parse_json};
+use messaging_core::http::{Caller, JsonBody, List, OpenBody, Path, Problem, parse_json};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -91,7 +91,7 @@ async fn delete_webhook(
 async fn post_by_webhook(
     State(chat): Service,
     Path(secret): Path<String>,
-    Body(body): Body,
+    OpenBody(body): OpenBody,
 ) -> Result<&'static str, Problem> {
     let field = form_urlencoded::parse(&body)
         .find(|(name, _)| name == "payload")

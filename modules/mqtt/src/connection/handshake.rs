@@ -146,6 +146,7 @@ async fn read_connect<S: Stream>(socket: &mut Socket<S>, max_packet_size: usize)
     poll_fn(|cx| {
         let read = socket.read(cx, take);
         has_begun |= read.bytes > 0;
+        socket.account()?;
         match (read.value.transpose()?.flatten(), read.more) {
             (Some(packet), _) => return Poll::Ready(Ok(Some(packet))),
             (None, Poll::Ready(Err(_))) if !has_begun => return Poll::Ready(Ok(None)),

@@ -1,5 +1,7 @@
 //! A connection's bytes. While it is idle it holds no buffer in either direction.
 
+use messaging_core::Refusal;
+use messaging_core::transfer::Transfer;
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
@@ -26,6 +28,7 @@ pub struct Socket<S> {
     unread: Vec<u8>,
     unsent: Vec<u8>,
     sent: usize,
+    transfer: Transfer,
     is_flushed: bool,
     /// A write failed. What the peer sent before it left still has to be read.
     is_broken: bool,
@@ -40,8 +43,8 @@ pub struct Read<T> {
 }
 
 impl<S: Stream> Socket<S> {
-    pub fn new(stream: S) -> Self {
-        Socket { stream, unread: Vec::new(), unsent: Vec::new(), sent: 0, is_flushed: true, is_broken: false }
+    pub fn new(stream: S, transfer: Transfer) -> Self {
+        Socket { stream, unread: Vec::new(), unsent: Vec::new(), sent: 0, transfer, is_flushed: true, is_broken: false }
     }
 
     /// Reads what is there and, if that is anything, gives all unused input to `consume`, which moves the slice past
@@ -80,6 +83,12 @@ impl<S: Stream> Socket<S> {
             self.unread = input.to_vec();
         }
         value
+    }
+
+    /// Refuses to keep the unused input, if it is large and others have taken the memory for that.
+    #[inline]
+    pub fn account(&mut self) -> Result<(), Refusal> {
+        self.transfer.hold(self.unread.len()).inspect_err(|_| self.unread = Vec::new())
     }
 
     pub fn can_send(&self) -> bool {

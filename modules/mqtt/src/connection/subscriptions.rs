@@ -169,6 +169,9 @@ impl Connection {
         if self.is_stored(filter) {
             topic::check_storable(filter, "a stored or shared filter")?;
         }
+        if added > 0 {
+            self.broker.context.check_subscription_room(self.broker.stored_routes.bytes())?;
+        }
         let limit = self.config.max_subscriptions.get();
         if added > 0 && self.subscription_weight.saturating_add(added) > limit {
             return Err(Fault::new(

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::ops::AddAssign;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A connection stops reading while this much of its input is uncommitted.
 const MAX_PENDING_BYTES: u32 = 1 << 20;
@@ -82,7 +83,14 @@ impl Submission {
 
 /// Each unit takes from the front what fits its commit. So a large fan-out lets other clients' units in between,
 /// and the connection's own stay in order.
-type Operations = Arc<Mutex<VecDeque<Operation>>>;
+type Operations = Arc<Queue>;
+
+#[derive(Default)]
+struct Queue {
+    waiting: Mutex<VecDeque<Operation>>,
+    /// A unit for what is left over follows the open commit, and one is enough.
+    is_continued: AtomicBool,
+}
 
 /// What the writer has not answered.
 #[derive(Default)]
@@ -107,7 +115,7 @@ impl Connection {
         }
         self.pending.cost += cost;
         let queue = self.pending.operations.get_or_insert_default();
-        queue.lock().append(&mut operations);
+        queue.waiting.lock().append(&mut operations);
         let urgency = if cost.ordered > 0 { Urgency::Now } else { Urgency::Soon };
         submit_unit(&self.broker.context.store, self.client.clone(), queue.clone(), cost.bytes as usize, urgency);
     }
@@ -121,7 +129,7 @@ impl Connection {
                 Ok(answers)
             }
             Err(error) => {
-                self.pending.operations.take().inspect(|queue| queue.lock().clear());
+                self.pending.operations.take().inspect(|queue| queue.waiting.lock().clear());
                 // Nothing was promised for QoS 0.
                 if std::mem::take(left).ordered == 0 { Ok(Vec::new()) } else { Err(error) }
             }
@@ -217,14 +225,25 @@ fn submit_unit(store: &Store, client: Arc<Client>, queue: Operations, bytes: usi
         |writer| {
             Box::pin(async move {
                 let outcome = apply(writer, &client, &queue).await?;
-                if writer.unit.is_heavy() && !queue.lock().is_empty() {
-                    submit_unit(&next, client, queue, 0, Urgency::Now);
+                if has_to_wait(writer, &client)
+                    && !queue.waiting.lock().is_empty()
+                    && !queue.is_continued.swap(true, Ordering::Relaxed)
+                {
+                    writer.unit.after_commit(move || {
+                        queue.is_continued.store(false, Ordering::Relaxed);
+                        submit_unit(&next, client, queue, 0, Urgency::Now);
+                    });
                 }
                 Ok(outcome)
             })
         },
         move |outcome| notified.notify(Notice::Answered(outcome)),
     );
+}
+
+/// Whether the client's further messages are for a later commit.
+fn has_to_wait(writer: &mut Writer, client: &Client) -> bool {
+    writer.unit.is_heavy() || writer.keeper::<Sessions>().0.backlogs.holds_back(client.key)
 }
 
 async fn apply(writer: &mut Writer, client: &Client, queue: &Operations) -> Result<(Cost, Vec<Answer>), Error> {
@@ -234,13 +253,13 @@ async fn apply(writer: &mut Writer, client: &Client, queue: &Operations) -> Resu
     };
     // A retained message that went out live must be stored before any later replay reads.
     let next =
-        |is_heavy: bool| queue.lock().pop_front_if(|operation| !is_heavy || matches!(operation, Operation::Keep(_)));
+        |waits: bool| queue.waiting.lock().pop_front_if(|operation| !waits || matches!(operation, Operation::Keep(_)));
     let (mut done, mut answers) = (Cost::default(), Vec::new());
-    while let Some(operation) = next(writer.unit.is_heavy()) {
+    while let Some(operation) = next(has_to_wait(writer, client)) {
         done += operation.cost();
         match operation {
             Operation::Publish(message, packet_id) => {
-                let qos = message.view().qos;
+                let (qos, records) = (message.view().qos, writer.keeper::<Sessions>().0.backlogs.records());
                 let answer = match Error::split(writer.publish(message).await)? {
                     Ok(_) => Answer::Accepted(qos, packet_id),
                     Err(refusal) => Answer::Refused { qos, packet_id, is_denial: false, refusal: refusal.into() },
@@ -249,6 +268,7 @@ async fn apply(writer: &mut Writer, client: &Client, queue: &Operations) -> Resu
                     hold_packet_id(writer, packet_id, true);
                 }
                 answers.push(answer);
+                writer.keeper::<Sessions>().0.backlogs.charge(client.key, records);
             }
             Operation::Keep(message) => {
                 answers.extend(writer.keep(message).err().map(|cause| Answer::NotKept(cause.into())))

@@ -25,6 +25,10 @@ const SWEEP_DELAY: Millis = 2000;
 const DELAYED_SWEEP_CHANGES: usize = 1024;
 /// The rows that one commit moves or deletes in the background.
 const SLICE: usize = 2048;
+/// The most that a sweep moves at once to catch up, as long as it gains on the publishers.
+const LARGE_SLICE: usize = 8192;
+/// Messages of this size would fill the journal before anybody acknowledges them, and be written twice.
+const UNJOURNALLED_BYTES: usize = 128 << 10;
 /// Expired entries are never sent, so deleting them can wait for more to gather.
 const EXPIRY_SLACK: Millis = 10_000;
 /// A backlog is reported when it reaches this length, and at each tenfold of it.
@@ -72,6 +76,10 @@ pub struct Backlogs {
     unswept_bytes: usize,
     sweep: Option<Sweep>,
     sweep_at: Option<Millis>,
+    /// How many changes the sweep has to move to catch up.
+    debt: usize,
+    /// The client whose wide message it has fallen behind, and the part of the debt that this client waits for.
+    debtor: Option<(i64, usize)>,
 }
 
 impl Backlogs {
@@ -154,19 +162,43 @@ impl Backlogs {
             sql::trim_journal(&mut unit.db, self.last_journal_row).await?;
         }
         (self.journal, self.last_journal_row, self.unswept_bytes, self.sweep) = Default::default();
+        (self.debt, self.debtor) = (0, None);
         Ok(())
+    }
+
+    /// The records of the open transaction so far.
+    pub fn records(&self) -> usize {
+        self.journal.records
+    }
+
+    /// A client has published since there were this many records. After a wide message, its next waits for the sweep.
+    pub fn charge(&mut self, client: i64, records_before: usize) {
+        let added = self.journal.records.saturating_sub(records_before);
+        if added > LARGE_SLICE {
+            self.debtor = Some((client, self.debt + 2 * added));
+        }
+    }
+
+    pub fn holds_back(&self, client: i64) -> bool {
+        self.debtor.is_some_and(|(debtor, _)| debtor == client)
     }
 
     pub async fn flush(&mut self, unit: &mut Unit) -> Result<(), StoreError> {
         if sql::discard(&mut unit.db, &std::mem::take(&mut self.discarded)).await? {
             unit.wake_at::<Sessions>(unit.now());
         }
-        if !unit.db.is_sqlite() {
+        let is_bulky = self.journal.len() > UNJOURNALLED_BYTES * self.journal.records && self.staged.len() < SLICE;
+        if is_bulky || !unit.db.is_sqlite() {
             return self.index_all(unit).await;
         }
         let journal = std::mem::take(&mut self.journal);
-        // Twice what came in, so that a sweep always gains on the publishers.
-        let slice = SLICE.max(2 * journal.records);
+        // Twice what came in, so that a sweep always gains on the publishers. A wide fan-out is paid off over several
+        // commits, unless another comes first.
+        let overdue = if journal.records > LARGE_SLICE / 2 { self.debt } else { 0 };
+        self.debt += 2 * journal.records;
+        let slice = self.debt.clamp(SLICE, LARGE_SLICE).max(overdue);
+        self.debt = self.debt.saturating_sub(slice);
+        self.debtor = self.debtor.and_then(|(client, owed)| Some((client, owed.checked_sub(slice)?)));
         if journal.records > 0 {
             let bytes = journal.into_bytes();
             (self.last_journal_row, self.unswept_bytes) = (unit.next_id(), self.unswept_bytes + bytes.len());
@@ -179,6 +211,9 @@ impl Backlogs {
         if self.sweep.is_none() && (is_large || self.sweep_at.is_some_and(|time| time <= unit.now())) {
             let sweep = Sweep { next: (0, 0), through: self.last_journal_row };
             (self.sweep, self.unswept_bytes, self.sweep_at) = (Some(sweep), 0, None);
+        }
+        if self.sweep.is_none() {
+            (self.debt, self.debtor) = (0, None);
         }
         if let Some(time) = self.sweep.as_ref().map(|_| unit.now()).or(self.sweep_at) {
             unit.wake_at::<Sessions>(time);

@@ -59,6 +59,10 @@ impl Journal {
         self.records += 1;
     }
 
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }

@@ -43,6 +43,12 @@ type Reader = Option<Arc<Principal>>;
 #[derive(Default)]
 pub struct StoredRoutes(RwLock<FilterMap<Reader>>);
 
+impl StoredRoutes {
+    pub fn bytes(&self) -> usize {
+        self.0.read().bytes()
+    }
+}
+
 fn may_read(entry: &Entry<Reader>, topic: &str) -> bool {
     entry.value.as_ref().is_none_or(|reader| reader.may(Action::Subscribe, topic))
 }
@@ -65,7 +71,7 @@ pub struct Sessions {
     routes: Arc<StoredRoutes>,
     cap: Option<Cap>,
     online: HashMap<i64, Online>,
-    backlogs: Backlogs,
+    pub backlogs: Backlogs,
     groups: Groups,
     /// Packet ids of clients' QoS 2 messages that this commit takes (true) or releases (false).
     received: HashMap<(i64, u16), bool>,

@@ -12,6 +12,7 @@ pub fn render(name: &str, body: &[u8]) -> Result<(String, String), NtfyError> {
         }
         _ => return Err(NtfyError::invalid(40047, "template file not found; there are grafana and alertmanager")),
     };
+    messaging_core::http::check_json_size(body, None).map_err(messaging_core::Error::from)?;
     let body = serde_json::from_slice(body)
         .map_err(|_| NtfyError::invalid(40042, "message body must be JSON if templating is enabled"))?;
     let (title, text) = render(&body);

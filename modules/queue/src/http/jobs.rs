@@ -17,7 +17,7 @@ use base64::engine::general_purpose::STANDARD;
 use messaging_core::auth::Principal;
 use messaging_core::bus::properties::Property;
 use messaging_core::bus::{Message, Qos};
-use messaging_core::http::{Body, Caller, JsonBody, List, Paging, Path, Problem, Query, parse_json, present};
+use messaging_core::http::{Body, Caller, JsonBody, List, Paging, Path, Problem, Query, parse_json_around, present};
 use messaging_core::{Error, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -197,7 +197,8 @@ enum SentOneOrMany<'a> {
 
 async fn send(service: &QueueService, caller: Caller, address: Address, body: Vec<u8>) -> Result<Response, Problem> {
     let is_list = body.iter().find(|byte| matches!(byte, b'[' | b'{')) == Some(&b'[');
-    let fields: Vec<JobFields<'_>> = if is_list { parse_json(&body)? } else { vec![parse_json(&body)?] };
+    let fields: Vec<JobFields<'_>> =
+        if is_list { parse_json_around(&body, Some("body"))? } else { vec![parse_json_around(&body, Some("body"))?] };
     check_batch("the number of jobs", fields.len())?;
     let (echo, who) = (fields[0].body, caller.principal.clone());
     let read = |(index, fields): (usize, JobFields<'_>)| {

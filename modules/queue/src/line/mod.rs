@@ -79,8 +79,13 @@ impl Session {
     async fn converse(&mut self) -> io::Result<()> {
         let context = self.service.context.clone();
         let (mut changes, login_deadline) = (context.auth.changes(), tokio::time::Instant::now() + LOGIN_TIMEOUT);
+        let mut transfer = context.transfers.begin();
         loop {
             self.flush().await?;
+            if let Err(refusal) = transfer.hold(self.parser.held_bytes()) {
+                refuse(&mut self.out, &refusal.into());
+                return Ok(());
+            }
             let (code, reason) = tokio::select! {
                 input = self.stream.read_some() => match self.read(input?).await? {
                     Flow::Continue(()) => continue,

@@ -59,6 +59,12 @@ pub struct Parser {
 }
 
 impl Parser {
+    /// The size of the request that is not complete.
+    pub fn held_bytes(&self) -> usize {
+        let arguments = self.started.iter().flat_map(|started| started.arguments.iter().flatten());
+        self.line.len() + arguments.map(String::len).sum::<usize>()
+    }
+
     /// Reads input until it ends or an AUTH is complete, since a login changes `max_line`.
     pub fn feed(&mut self, input: &mut &[u8], max_line: usize, requests: &mut VecDeque<Request>) {
         while !input.is_empty() {

@@ -33,13 +33,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 const ACCOUNT: &str = "000000000000";
 const CONTENT_TYPE: &str = "application/x-amz-json-1.0";
 /// A mebibyte of message takes up to six as escaped JSON.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_BATCH: usize = 10;
 
 pub fn router(service: Arc<QueueService>) -> Router {
@@ -74,10 +72,11 @@ async fn answer(service: Arc<QueueService>, connection: Connection, request: Req
         return Err(Name::InvalidAction.because(cause));
     };
     let claim = signature::Claim::read(&service, &parts, &connection.peer)?;
-    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_REQUEST_BYTES)).await;
-    let unreadable =
-        || Name::InvalidParameterValue.because(format!("the request is cut short or over {MAX_REQUEST_BYTES} bytes"));
-    let body = body.ok().and_then(|read| read.ok()).ok_or_else(unreadable)?;
+    let body =
+        connection.read_body(body, ("the limit of SQS requests", MAX_REQUEST_BYTES)).await.map_err(|problem| {
+            if problem.status == 429 { Name::ServiceUnavailable } else { Name::InvalidParameterValue }
+                .because(problem.detail)
+        })?;
     let (who, region) = claim.verify(&parts, &body, &connection.peer)?;
     let scheme = if text("x-forwarded-proto") == Some("https") { "https" } else { "http" };
     let base = format!("{scheme}://{}/{ACCOUNT}/", text("host").unwrap_or("localhost"));
@@ -118,6 +117,7 @@ async fn answer(service: Arc<QueueService>, connection: Connection, request: Req
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    messaging_core::http::check_json_size(body, None)?;
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| {
         let cause = error.to_string();
         if cause.starts_with("missing field") { Name::MissingParameter } else { Name::InvalidParameterValue }

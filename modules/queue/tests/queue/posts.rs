@@ -67,3 +67,10 @@ async fn streams_and_mqtt_sessions_get_new_posts_and_resume() {
     assert_eq!(stream.data().await["text"], "new");
     assert_eq!(daemon.mqtt("s").stored().connect().await.receive_texts(1).await, ["new"]);
 }
+
+#[tokio::test]
+async fn the_api_document_lets_a_topic_be_without_the_counts_of_a_queue() {
+    let document = start("").await.get("openapi.json").await;
+    let choices = &document["components"]["schemas"]["Queue"]["allOf"][0]["anyOf"];
+    assert!(choices[0]["$ref"] == "#/components/schemas/JobCounts" && choices[1] == json!({"type": "object"}));
+}

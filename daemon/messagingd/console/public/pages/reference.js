@@ -10,6 +10,7 @@ function outline(api, schema, depth = 0) {
   const [inner, indent] = [(/** @type {Schema} */ part) => outline(api, part, depth), "  ".repeat(depth)];
   if (schema.$ref) return inner(api.components.schemas[schema.$ref.split("/").at(-1) ?? ""]);
   if (schema.oneOf) return schema.oneOf.map(inner).join(" | ");
+  if (schema.anyOf) return `(${schema.anyOf.map(inner).join(" | ")})`;
   if (schema.allOf) return schema.allOf.map(inner).join(" & ");
   if (schema.enum) return schema.enum.map((word) => `"${word}"`).join(" | ");
   if (schema.items) return `[${inner(schema.items)}]`;
