@@ -4,7 +4,7 @@ use super::{Connection, Problem};
 use crate::transfer::{OWN_BYTES, Transfer};
 use crate::{Refusal, RefusalKind};
 use axum::body::{Body, Bytes, HttpBody};
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use std::time::Duration;
@@ -16,6 +16,12 @@ use tokio_util::sync::CancellationToken;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const TIME_PER_REQUEST_BYTE: Duration = Duration::from_millis(1);
 const TIME_PER_ANSWER_BYTE: Duration = Duration::from_micros(50);
+
+/// The body of a connection's current request.
+pub struct Upload {
+    pub transfer: Transfer,
+    pub is_unread: bool,
+}
 
 impl Connection {
     /// Reads up to `limit` bytes, which is called `name` in a refusal. They count until the request is answered.
@@ -31,14 +37,23 @@ impl Connection {
         while let Some(chunk) = timeout_at(deadline(body.len()), chunks.next()).await.map_err(stalled)? {
             body.extend_from_slice(&chunk.map_err(|error| Problem::invalid(format!("cannot read the body: {error}")))?);
             check(body.len())?;
-            self.transfer.lock().hold(body.len())?;
+            self.upload.lock().transfer.hold(body.len())?;
         }
+        self.upload.lock().is_unread = false;
         Ok(body)
+    }
+
+    /// The rest of a refused body is not waited for, so the client must not send another request behind it.
+    pub(super) fn end_upload(&self, answer: &mut Response) {
+        let mut upload = self.upload.lock();
+        let _ = upload.transfer.hold(0);
+        if upload.is_unread && !answer.status().is_success() {
+            answer.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
     }
 
     /// Counts a large answer until it is written, and cancels `too_slow` if that takes too long.
     pub(super) async fn hold_answer(&self, answer: Response, too_slow: &CancellationToken) -> Response {
-        let _ = self.transfer.lock().hold(0);
         let Some(size) = answer.size_hint().exact().map(|size| size as usize).filter(|&size| size > OWN_BYTES) else {
             return answer;
         };

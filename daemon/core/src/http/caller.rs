@@ -1,10 +1,10 @@
 //! Who is calling.
 
+use super::bodies::Upload;
 use super::{Problem, session};
 use crate::auth::{self, LoginError, Principal};
 use crate::listen::Peer;
 use crate::store::IdempotencyKey;
-use crate::transfer::Transfer;
 use crate::{Context, Refusal};
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub struct Connection {
     pub context: Arc<Context>,
     pub peer: Peer,
-    pub(super) transfer: Arc<Mutex<Transfer>>,
+    pub(super) upload: Arc<Mutex<Upload>>,
 }
 
 impl Connection {

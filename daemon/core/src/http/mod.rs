@@ -36,12 +36,14 @@ use crate::module::Built;
 use crate::store::HOPS;
 use crate::transfer::OWN_BYTES;
 use axum::Router;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{Method, Request, StatusCode, Uri};
 use axum::response::IntoResponse;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::UnixListener;
@@ -111,9 +113,10 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 }
 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
-    let (transfer, too_slow) = (Arc::new(Mutex::new(context.transfers.begin())), &CancellationToken::new());
-    let own = &Connection { context: context.clone(), peer, transfer };
-    let service = hyper::service::service_fn(|mut request| {
+    let upload = Arc::new(Mutex::new(bodies::Upload { transfer: context.transfers.begin(), is_unread: false }));
+    let (own, too_slow) = (&Connection { context: context.clone(), peer, upload }, &CancellationToken::new());
+    let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
+        own.upload.lock().is_unread = !request.body().is_end_stream();
         let hops = request.headers().get(HOPS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let (context, path) = (&context, request.uri().path());
         // These tell what is wrong.
@@ -126,35 +129,34 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
                     router.clone().call(request)
                 },
             );
-        async move {
-            match answer {
-                Ok(answer) => {
-                    if !is_probe
-                        && let Err(error) = context.catch_up().await
-                        && !is_report
-                    {
-                        return Ok(Problem::from(error).into_response());
-                    }
-                    let Ok(answer) = HOPS.scope(hops.unwrap_or_default(), answer).await;
-                    Ok::<_, Infallible>(own.hold_answer(answer, too_slow).await)
-                }
-                Err(problem) => Ok(problem.into_response()),
-            }
-        }
+        Box::pin(async move {
+            let mut answer = match answer {
+                Ok(answer) => match if is_probe { Ok(()) } else { context.catch_up().await } {
+                    Err(error) if !is_report => Problem::from(error).into_response(),
+                    _ => HOPS.scope(hops.unwrap_or_default(), answer).await?,
+                },
+                Err(problem) => problem.into_response(),
+            };
+            own.end_upload(&mut answer);
+            Ok::<_, Infallible>(own.hold_answer(answer, too_slow).await)
+        })
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(OWN_BYTES);
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    let result = tokio::select! {
-        biased;
-        result = connection.as_mut() => result,
-        () = too_slow.cancelled() => return tracing::warn!(address = %peer.address, "an HTTP answer was read too slowly"),
-        () = context.stopping.cancelled() => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
+    let mut connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    let result = match context.stopping.run_until_cancelled(too_slow.run_until_cancelled(&mut connection)).await {
+        Some(Some(result)) => result,
+        Some(None) => return tracing::warn!(address = %peer.address, "an HTTP answer was read too slowly"),
+        None => {
+            Pin::new(&mut connection).graceful_shutdown();
+            (&mut connection).await
         }
     };
     if let Err(error) = result {
         tracing::debug!(address = %peer.address, %error, "an HTTP connection failed");
+    }
+    let is_unread = own.upload.lock().is_unread;
+    if let Some(parts) = connection.into_parts().filter(|_| is_unread) {
+        Box::pin(parts.io.into_inner().close_with(&context, b"")).await;
     }
 }

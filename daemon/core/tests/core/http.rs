@@ -63,7 +63,9 @@ async fn bad_requests_are_problems_that_name_the_cause() {
     daemon.call("POST", "publish/a?retain=maybe", "").await.refused(400, "retain");
     daemon.call("POST", "publish/a?retian=true", "").await.refused(400, "retian");
     daemon.call("POST", "publish/$SYS/broker/uptime", "").await.refused(403, "no module");
-    daemon.call("POST", "publish/a", "x".repeat(1025)).await.refused(413, "http.max_body_size");
+    for size in [1025, 200_000, 20_000_000, 200_000] {
+        daemon.call("POST", "publish/a", "x".repeat(size)).await.refused(413, "http.max_body_size");
+    }
     daemon.call("POST", &format!("publish/{}?retain=true", "a".repeat(2049)), "x").await.refused(400, "2048 bytes");
     daemon.call("GET", "subscribe", ()).await.refused(400, "filter");
     daemon.call("GET", "subscribe?filter=a/%23/b", ()).await.refused(400, "last level");
