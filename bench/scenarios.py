@@ -137,7 +137,7 @@ SCENARIOS = {
     "maze": maze("--clients 100"),
     "maze-1000": maze("--clients 1000"),
     "maze-dense": maze("--clients 100 --users 100 --lf --hold-source", peers=()),
-    "start": wide("start 1000000", "ready_ms rss_mib anonymous_mib cpu_us_per_s"),
+    "start": wide("start 1000000", "ready_ms rss_mib anonymous_mib cpu_ms_per_s"),
     "sensors": wide("sensors", "written_mib_per_day"),
     "logins": wide("logins 100", LOGINS),
     "logins-10x": wide("logins 1000", LOGINS),

@@ -6,9 +6,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-const IDLE_TIME: Duration = Duration::from_secs(5);
-/// By then, threads that the start has used are gone.
-const SETTLING_TIME: Duration = Duration::from_secs(23);
+const IDLE_TIME: Duration = Duration::from_secs(20);
+/// By then, the work that follows a start is over.
+const SETTLING_TIME: Duration = Duration::from_secs(12);
 const SENSORS: u32 = 30;
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const ROUNDS: u32 = 3;
@@ -29,7 +29,7 @@ pub async fn start(bench: &mut Bench, count: usize) -> Value {
         "ready_ms": ready,
         "rss_mib": memory("VmRSS:"),
         "anonymous_mib": memory("RssAnon:"),
-        "cpu_us_per_s": cpu * 1e6 / IDLE_TIME.as_secs_f64(),
+        "cpu_ms_per_s": cpu * 1e3 / IDLE_TIME.as_secs_f64(),
     });
     assert_eq!(bench.daemon.get("status").await["retained_messages"], count / 3);
     report

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use std::time::Duration;
 
 const AT_ONCE: usize = 64;
+const STREAMED_BATCHES: usize = 1000;
 const STORM: usize = 256;
 const COMMAND_RUNS: usize = 21;
 
@@ -36,7 +37,7 @@ pub async fn logins(bench: &mut Bench, count: usize) -> Value {
 
 /// By the daemon's CPU time, since an HTTP library is slower than it is.
 pub async fn http(bench: &Bench, size: usize) -> Value {
-    let (daemon, payload, rounds) = (&bench.daemon, "x".repeat(size), ((4 << 20) / size).clamp(4, 1000));
+    let (daemon, payload, rounds) = (&bench.daemon, "x".repeat(size), ((16 << 20) / size).clamp(4, 1000));
     let (count, mut report) = (rounds * AT_ONCE, Map::new());
     for (name, path) in [("published_per_cpu_s", "publish/live"), ("stored_per_cpu_s", "publish/kept?retain=true")] {
         let before = bench.cpu_seconds();
@@ -51,14 +52,17 @@ pub async fn http(bench: &Bench, size: usize) -> Value {
     let stream = daemon.request("GET", "subscribe?filter=events").bearer_auth(&daemon.admin_token).send().await;
     let (mut stream, mut publisher) = (stream.unwrap(), daemon.mqtt("").connect().await);
     let (batch, before) = (((1 << 20) / size).clamp(1, 1000), bench.cpu_seconds());
-    for _ in 0..rounds * 10 {
+    for _ in 0..STREAMED_BATCHES {
         publisher.publish_many((0..batch).map(|_| message("events", &payload, 1))).await;
         let mut missing = batch * size;
         while missing > 0 {
             missing -= stream.chunk().await.unwrap().unwrap().iter().filter(|&&byte| byte == b'x').count();
         }
     }
-    report.insert("streamed_per_cpu_s".into(), ((rounds * 10 * batch) as f64 / (bench.cpu_seconds() - before)).into());
+    report.insert(
+        "streamed_per_cpu_s".into(),
+        ((STREAMED_BATCHES * batch) as f64 / (bench.cpu_seconds() - before)).into(),
+    );
     report.into()
 }
 

@@ -71,10 +71,17 @@ impl Bench {
         text.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim_end_matches("kB").trim().parse().unwrap()
     }
 
+    /// To the hundredth.
     fn cpu_seconds(&self) -> f64 {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.daemon.pid())).unwrap();
-        let times = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-        times.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+        let text = std::fs::read_to_string(format!("/proc/{}/stat", self.daemon.pid())).unwrap();
+        text.rsplit(')')
+            .next()
+            .unwrap()
+            .split(' ')
+            .skip(12)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum()
     }
 }
 

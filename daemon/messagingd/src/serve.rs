@@ -13,6 +13,8 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 const COLLECT_INTERVAL: Duration = Duration::from_millis(250);
+/// A thread for blocking work holds about half a MiB until it ends, and starting one takes less than an fsync.
+const THREAD_KEEP_ALIVE: Duration = Duration::from_millis(100);
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let (plan, source) = options.plan()?;
@@ -25,7 +27,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         1 => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
-    runtime.enable_all().build()?.block_on(serve(options, plan, &source, &logging))
+    runtime.thread_keep_alive(THREAD_KEEP_ALIVE).enable_all().build()?.block_on(serve(options, plan, &source, &logging))
 }
 
 async fn serve(options: &Options, plan: Plan, source: &Source, logging: &Logging) -> anyhow::Result<()> {

@@ -51,9 +51,9 @@ pub async fn slice(
         all.truncate(limit);
         next = Some(all[limit - 1].0);
     }
-    let candidate = |(id, is_named): (i64, bool)| {
-        let reader = Principal::standing(context.auth.user_by_id(id)?, "");
-        let exclusion = match wanted.actor == Some(id) {
+    let candidate = |(user, is_named): (Arc<User>, bool)| {
+        let reader = Principal::standing(user, "");
+        let exclusion = match wanted.actor == Some(reader.user.id) {
             true => Some("they are the event's actor"),
             false if !reader.is_let_in(topic) => Some("its topic is private, and they are not let in"),
             false if !is_named && !reader.may(Action::Subscribe, topic) => {
@@ -61,7 +61,7 @@ pub async fn slice(
             }
             false => None,
         };
-        Some(Candidate { user: reader.user, exclusion })
+        Candidate { user: reader.user, exclusion }
     };
-    Ok(Slice { candidates: all.into_iter().filter_map(candidate).collect(), next })
+    Ok(Slice { candidates: context.auth.users_by_id(all).into_iter().map(candidate).collect(), next })
 }

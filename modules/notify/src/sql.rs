@@ -195,8 +195,8 @@ pub async fn count_unread(db: &mut Db, user_id: i64) -> Result<i64> {
 }
 
 pub async fn is_in_inbox(db: &mut Db, event_id: i64, user_id: i64) -> Result<bool> {
-    let sql = "SELECT id FROM notify_inbox WHERE event_id = ? AND user_id = ?";
-    Ok(db.fetch_number(sql, values![event_id, user_id]).await?.is_some())
+    let sql = "SELECT id FROM notify_inbox WHERE user_id = ? AND id > ? AND event_id = ? LIMIT 1";
+    Ok(db.fetch_number(sql, values![user_id, event_id, event_id]).await?.is_some())
 }
 
 pub async fn subscribed_rules(db: &mut Db, user_id: i64) -> Result<Vec<String>> {

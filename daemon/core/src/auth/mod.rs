@@ -220,6 +220,13 @@ impl Auth {
         self.0.directory.read().by_id.get(&id).cloned()
     }
 
+    /// Those that exist. Finding all before counting a reference to any lets the cache misses overlap.
+    pub fn users_by_id<T>(&self, ids: impl IntoIterator<Item = (i64, T)>) -> Vec<(Arc<User>, T)> {
+        let directory = self.0.directory.read();
+        let find = |(id, tag)| Some((directory.by_id.get(&id).filter(|user| user.existence.holds())?, tag));
+        Vec::from_iter(ids.into_iter().filter_map(find)).into_iter().map(|(user, tag)| (user.clone(), tag)).collect()
+    }
+
     pub fn user_by_name(&self, name: &str) -> Option<Arc<User>> {
         self.0.directory.read().accounts.get(name).map(|account| account.user.clone())
     }

@@ -62,28 +62,45 @@ type Entries<T> = SmallVec<[Entry<T>; 1]>;
 pub type Matches<'a, T> = SmallVec<[(&'a Entry<T>, Matched); 2]>;
 
 /// Values by name. They are boxed because most slots of a large table are empty.
-struct Table<V>(HashTable<Box<(CompactString, V)>>);
+struct Table<V> {
+    slots: HashTable<Box<(CompactString, V)>>,
+    /// The [`mark`] of every name since it was last empty. Most misses show here, without a hash.
+    marks: u64,
+}
+
+fn mark(name: &str) -> u64 {
+    1 << ((usize::from(name.bytes().next().unwrap_or_default()) + 7 * name.len()) % 64)
+}
+
+impl<V> Default for Table<V> {
+    fn default() -> Self {
+        Table { slots: HashTable::new(), marks: 0 }
+    }
+}
 
 impl<V: Default> Table<V> {
+    #[inline]
     fn get(&self, hasher: &RandomState, name: &str) -> Option<&V> {
-        if self.0.is_empty() {
+        if self.marks & mark(name) == 0 {
             return None;
         }
-        self.0.find(hasher.hash_one(name), |slot| slot.0 == name).map(|slot| &slot.1)
+        self.slots.find(hasher.hash_one(name), |slot| slot.0 == name).map(|slot| &slot.1)
     }
 
     fn get_or_add(&mut self, hasher: &RandomState, name: &str) -> &mut V {
-        let entry = self.0.entry(hasher.hash_one(name), |slot| slot.0 == name, |slot| hasher.hash_one(&*slot.0));
+        self.marks |= mark(name);
+        let entry = self.slots.entry(hasher.hash_one(name), |slot| slot.0 == name, |slot| hasher.hash_one(&*slot.0));
         &mut entry.or_insert_with(|| Box::new((name.into(), V::default()))).into_mut().1
     }
 
     /// Changes a value, and removes it if `change` says that it is now empty.
     fn prune(&mut self, hasher: &RandomState, name: &str, change: impl FnOnce(&mut V) -> bool) {
-        let Ok(mut slot) = self.0.find_entry(hasher.hash_one(name), |slot| slot.0 == name) else { return };
+        let Ok(mut slot) = self.slots.find_entry(hasher.hash_one(name), |slot| slot.0 == name) else { return };
         if change(&mut slot.get_mut().1) {
             slot.remove();
-            if self.0.len() * 8 < self.0.capacity() {
-                self.0.shrink_to(self.0.len() * 2, |slot| hasher.hash_one(&*slot.0));
+            self.marks *= u64::from(!self.slots.is_empty());
+            if self.slots.len() * 8 < self.slots.capacity() {
+                self.slots.shrink_to(self.slots.len() * 2, |slot| hasher.hash_one(&*slot.0));
             }
         }
     }
@@ -115,8 +132,7 @@ impl<T> Node<T> {
             Some("#") => return &mut self.below,
             Some(filter) => topic::split_level(filter),
         };
-        let children =
-            self.children.get_or_insert_with(|| Box::new(Children { named: Table(HashTable::new()), any: None }));
+        let children = self.children.get_or_insert_with(|| Box::new(Children { named: Table::default(), any: None }));
         match level {
             "+" => children.any.get_or_insert_default().entries(hasher, rest),
             name => children.named.get_or_add(hasher, name).entries(hasher, rest),
@@ -138,7 +154,7 @@ impl<T> Node<T> {
                     ("+", rest) => drop(children.any.take_if(|node| node.prune(hasher, rest, change))),
                     (name, rest) => children.named.prune(hasher, name, |node| node.prune(hasher, rest, change)),
                 }
-                self.children.take_if(|children| children.any.is_none() && children.named.0.is_empty());
+                self.children.take_if(|children| children.any.is_none() && children.named.slots.is_empty());
             }
             (Some(_), None) => (),
         }
@@ -177,7 +193,7 @@ pub struct FilterMap<T> {
 impl<T> Default for FilterMap<T> {
     fn default() -> Self {
         let (hasher, plain, dollar) = Default::default();
-        FilterMap { bytes: 0, hasher, exact: Table(HashTable::new()), plain, dollar }
+        FilterMap { bytes: 0, hasher, exact: Table::default(), plain, dollar }
     }
 }
 
@@ -292,7 +308,7 @@ mod tests {
             }
             model.iter().for_each(|(key, filter)| map.remove(filter, *key));
             prop_assert_eq!(map.bytes(), 0);
-            prop_assert!(map.exact.0.is_empty() && map.plain.children.is_none() && map.dollar.children.is_none());
+            prop_assert!(map.exact.slots.is_empty() && map.plain.children.is_none() && map.dollar.children.is_none());
         }
     }
 

@@ -157,7 +157,10 @@ impl Db {
         rows: Vec<[Value; N]>,
     ) -> Result<u64, StoreError> {
         let mut changed = 0;
-        for (statement, values) in batches(sql, rows) {
+        // A failure undoes the whole commit, so SQLite need not copy each page to be able to undo the statement.
+        let rewritten = sql.strip_prefix("INSERT INTO").filter(|_| self.is_sqlite() && rows.len() > 1);
+        let rewritten = rewritten.map(|rest| format!("INSERT OR FAIL INTO{rest}"));
+        for (statement, values) in batches(rewritten.as_deref().unwrap_or(sql), rows) {
             changed += self.run(self.in_dialect(statement), values).await?;
         }
         Ok(changed)
@@ -246,7 +249,7 @@ impl Db {
     }
 }
 
-fn batches<const N: usize>(sql: &'static str, rows: Vec<[Value; N]>) -> impl Iterator<Item = (SqlStr, Vec<Value>)> {
+fn batches<const N: usize>(sql: &str, rows: Vec<[Value; N]>) -> impl Iterator<Item = (SqlStr, Vec<Value>)> {
     let mut rows = rows.into_iter();
     std::iter::from_fn(move || {
         let count = BATCH_SIZES.into_iter().find(|&size| size <= rows.len())?;

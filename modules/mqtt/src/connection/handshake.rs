@@ -67,7 +67,7 @@ async fn admit<S: Stream>(
     applicant: &mut Applicant,
 ) -> Result<Option<Connection>, Fault> {
     let (config, stopping) = (broker.config.load_full(), &broker.context.stopping);
-    let first_packet = tokio::time::timeout(config.connect_timeout.0, read_connect(socket, config.max_packet_size()));
+    let first_packet = tokio::time::timeout(config.connect_timeout.0, read_connect(broker, socket));
     let Some(packet) = stopping.run_until_cancelled(first_packet).await else { return Ok(None) };
     let Some(packet) = packet.map_err(|_| Fault::protocol("no CONNECT came within `mqtt.connect_timeout`"))?? else {
         return Ok(None);
@@ -122,7 +122,8 @@ async fn admit<S: Stream>(
 }
 
 /// The body of the CONNECT packet; `None` if the peer left without sending anything, as health checks do.
-async fn read_connect<S: Stream>(socket: &mut Socket<S>, max_packet_size: usize) -> Result<Option<Vec<u8>>, Fault> {
+async fn read_connect<S: Stream>(broker: &Broker, socket: &mut Socket<S>) -> Result<Option<Vec<u8>>, Fault> {
+    let max_packet_size = broker.config.load().max_packet_size();
     let take = |input: &mut &[u8]| {
         match input.first() {
             Some(0x10) => (),
@@ -146,7 +147,7 @@ async fn read_connect<S: Stream>(socket: &mut Socket<S>, max_packet_size: usize)
     poll_fn(|cx| {
         let read = socket.read(cx, take);
         has_begun |= read.bytes > 0;
-        socket.account()?;
+        socket.account(&broker.context.transfers)?;
         match (read.value.transpose()?.flatten(), read.more) {
             (Some(packet), _) => return Poll::Ready(Ok(Some(packet))),
             (None, Poll::Ready(Err(_))) if !has_begun => return Poll::Ready(Ok(None)),

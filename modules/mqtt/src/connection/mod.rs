@@ -74,7 +74,7 @@ struct Connection {
 ///
 /// Most clients are idle most of the time, so the steps that they are not in live in boxes of their own.
 pub fn serve<S: Stream>(broker: Arc<Broker>, stream: S, peer: Peer, is_websocket: bool) -> impl Future<Output = ()> {
-    let mut socket = Socket::new(stream, broker.context.transfers.begin());
+    let mut socket = Socket::new(stream);
     let arrival = Box::new(Arrival { broker, peer, is_websocket });
     async move {
         let Some(mut connection) = Box::pin(handshake::accept(arrival, &mut socket)).await else {
@@ -138,7 +138,7 @@ impl Connection {
             self.broker.statistics.bytes_received.add(read.bytes);
             self.handle_stop(stop)?;
         }
-        socket.account().map_err(Fault::from)?;
+        socket.account(&self.broker.context.transfers).map_err(Fault::from)?;
         match read.more {
             Poll::Pending => Ok(false),
             Poll::Ready(Ok(())) => Ok(true),

@@ -1,10 +1,11 @@
 //! A connection's bytes. While it is idle it holds no buffer in either direction.
 
 use messaging_core::Refusal;
-use messaging_core::transfer::Transfer;
+use messaging_core::transfer::{OWN_BYTES, Transfer, Transfers};
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -24,14 +25,25 @@ impl Stream for messaging_core::listen::Stream {}
 
 pub struct Socket<S> {
     pub stream: S,
-    /// Input that was not used yet. It grows with what arrives, never with what a header announces.
-    unread: Vec<u8>,
+    unread: Option<Box<Unread>>,
     unsent: Vec<u8>,
     sent: usize,
-    transfer: Transfer,
     is_flushed: bool,
     /// A write failed. What the peer sent before it left still has to be read.
     is_broken: bool,
+}
+
+/// Input that was not used yet. It grows with what arrives, never with what a header announces.
+struct Unread {
+    bytes: Vec<u8>,
+    transfer: Option<Transfer>,
+}
+
+impl Unread {
+    #[inline]
+    fn of(input: &[u8]) -> Option<Box<Self>> {
+        (!input.is_empty()).then(|| Box::new(Unread { bytes: input.to_vec(), transfer: None }))
+    }
 }
 
 /// The outcome of a read.
@@ -43,8 +55,8 @@ pub struct Read<T> {
 }
 
 impl<S: Stream> Socket<S> {
-    pub fn new(stream: S, transfer: Transfer) -> Self {
-        Socket { stream, unread: Vec::new(), unsent: Vec::new(), sent: 0, transfer, is_flushed: true, is_broken: false }
+    pub fn new(stream: S) -> Self {
+        Socket { stream, unread: None, unsent: Vec::new(), sent: 0, is_flushed: true, is_broken: false }
     }
 
     /// Reads what is there and, if that is anything, gives all unused input to `consume`, which moves the slice past
@@ -52,22 +64,22 @@ impl<S: Stream> Socket<S> {
     #[inline]
     pub fn read<T>(&mut self, cx: &mut Context<'_>, consume: impl FnOnce(&mut &[u8]) -> T) -> Read<Option<T>> {
         SCRATCH.with_borrow_mut(|scratch| {
-            let is_small = self.unread.len() < READ_BYTES / 4;
-            let start = if is_small { self.unread.len() } else { 0 };
+            let is_small = self.unread().len() < READ_BYTES / 4;
+            let start = if is_small { self.unread().len() } else { 0 };
             let mut buffer = ReadBuf::new(&mut scratch[start..]);
             let more = fill(&mut self.stream, cx, &mut buffer);
             let bytes = buffer.filled().len();
             let value = match (bytes, is_small) {
                 (0, _) => None,
                 (_, true) => {
-                    scratch[..start].copy_from_slice(&self.unread);
+                    scratch[..start].copy_from_slice(self.unread());
                     let mut input = &scratch[..start + bytes];
                     let value = consume(&mut input);
-                    self.unread = input.to_vec();
+                    self.unread = Unread::of(input);
                     Some(value)
                 }
                 (_, false) => {
-                    self.unread.extend_from_slice(&scratch[..bytes]);
+                    self.unread.iter_mut().for_each(|unread| unread.bytes.extend_from_slice(&scratch[..bytes]));
                     Some(self.reread(consume))
                 }
             };
@@ -77,18 +89,24 @@ impl<S: Stream> Socket<S> {
 
     /// Gives the unused input to `consume` again.
     pub fn reread<T>(&mut self, consume: impl FnOnce(&mut &[u8]) -> T) -> T {
-        let mut input = &self.unread[..];
+        let mut input = self.unread();
         let value = consume(&mut input);
-        if input.len() < self.unread.len() {
-            self.unread = input.to_vec();
+        if input.len() < self.unread().len() {
+            self.unread = Unread::of(input);
         }
         value
     }
 
+    #[inline]
+    fn unread(&self) -> &[u8] {
+        self.unread.as_ref().map_or(&[], |unread| &unread.bytes)
+    }
+
     /// Refuses to keep the unused input, if it is large and others have taken the memory for that.
     #[inline]
-    pub fn account(&mut self) -> Result<(), Refusal> {
-        self.transfer.hold(self.unread.len()).inspect_err(|_| self.unread = Vec::new())
+    pub fn account(&mut self, all: &Arc<Transfers>) -> Result<(), Refusal> {
+        let Some(unread) = self.unread.as_mut().filter(|unread| unread.bytes.len() > OWN_BYTES) else { return Ok(()) };
+        unread.transfer.get_or_insert_with(|| all.begin()).hold(unread.bytes.len()).inspect_err(|_| self.unread = None)
     }
 
     pub fn can_send(&self) -> bool {

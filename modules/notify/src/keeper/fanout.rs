@@ -3,7 +3,7 @@
 use super::timers::cooldown_id;
 use super::{Pipeline, SLICE, sql};
 use crate::notifiers::{Channel, INBOX, Letter};
-use crate::preferences::Decision;
+use crate::preferences::{Decision, Preferences};
 use crate::record::{Content, Record, to_json};
 use crate::resolver::{Offer, Policy};
 use crate::rulebook::Rulebook;
@@ -207,8 +207,10 @@ impl Pipeline {
     pub(super) fn notify(&mut self, unit: &mut Unit, book: &Rulebook, notice: &Notice<'_>, users: &[Arc<User>]) {
         let (channels, mut at_once) =
             (Vec::from_iter(book.channels.values().filter(|channel| !channel.is_place())), Vec::new());
+        let (service, none) = (self.service.clone(), Preferences::default());
+        let everybodys = service.preferences.read();
         for user in users {
-            let preferences = self.service.preferences_of(user.id);
+            let preferences = everybodys.get(&user.id).map_or(&none, Arc::as_ref);
             for channel in &channels {
                 match preferences.decide(notice.policy, channel, user, notice.record.content.priority, unit.now()) {
                     Decision::Send if channel.name == INBOX => at_once.push(&**user),
@@ -216,6 +218,7 @@ impl Pipeline {
                 }
             }
         }
+        drop(everybodys);
         self.add_to_inboxes(unit, notice.id, notice.entry, &at_once, notice.record.hops_to_person());
     }
 
@@ -225,6 +228,10 @@ impl Pipeline {
             let id = unit.next_id();
             self.unwritten.inbox.push(values![user.id, id, event_id, inbox::UNREAD]);
             entries.push((id, inbox::topic_of(&user.name)));
+        }
+        if let Some(&(first_id, _)) = entries.first() {
+            let user_ids = Vec::from_iter(users.iter().flat_map(|user| user.id.to_be_bytes()));
+            self.unwritten.batches.push(values![event_id, first_id, user_ids]);
         }
         let entry = entry.to_owned();
         unit.emit_entries(entries, hops, move |id| inbox::entry_json(id, inbox::UNREAD.into(), &entry));

@@ -47,6 +47,7 @@ struct Unwritten {
     events: Vec<sql::EventRow>,
     actors: Vec<[Value; 2]>,
     inbox: Vec<[Value; 4]>,
+    batches: Vec<[Value; 3]>,
     gathered: Vec<[Value; 5]>,
     new_deliveries: Vec<Delivery>,
     changed_deliveries: Vec<Delivery>,
@@ -86,6 +87,7 @@ impl Pipeline {
             events,
             actors,
             inbox,
+            batches,
             gathered,
             new_deliveries,
             changed_deliveries,
@@ -99,7 +101,7 @@ impl Pipeline {
         sql::add_events(&mut unit.db, events).await?;
         sql::add_actors(&mut unit.db, actors).await?;
         timers.save(&mut unit.db).await?;
-        sql::add_to_inboxes(&mut unit.db, inbox).await?;
+        sql::add_to_inboxes(&mut unit.db, inbox, batches).await?;
         sql::gather(&mut unit.db, gathered).await?;
         sql::add_deliveries(&mut unit.db, new_deliveries).await?;
         sql::change_deliveries(&mut unit.db, changed_deliveries).await?;

@@ -79,7 +79,8 @@ pub async fn save_progress(db: &mut Db, rows: Vec<[Value; 3]>) -> Result<()> {
     db.execute_batch(sql, rows).await.map(drop)
 }
 
-pub async fn add_to_inboxes(db: &mut Db, rows: Vec<[Value; 4]>) -> Result<()> {
+pub async fn add_to_inboxes(db: &mut Db, rows: Vec<[Value; 4]>, batches: Vec<[Value; 3]>) -> Result<()> {
+    db.execute_batch("INSERT INTO notify_batches (event_id, first_id, user_ids) VALUES {rows}", batches).await?;
     db.execute_batch("INSERT INTO notify_inbox (user_id, id, event_id, state) VALUES {rows}", rows).await.map(drop)
 }
 
@@ -213,21 +214,40 @@ pub async fn expire(db: &mut Db, cutoff: Millis, limit: usize) -> Result<Option<
     }
     let sql = "SELECT max(id) FROM (SELECT id, time FROM notify_events ORDER BY id LIMIT 256) AS first WHERE time <= ?";
     let through = db.fetch_number(sql, values![cutoff]).await?;
-    let inbox = "DELETE FROM notify_inbox WHERE (user_id, id) IN (SELECT user_id, id FROM notify_inbox WHERE event_id <= ? LIMIT ?)";
+    let sql = "SELECT event_id, first_id, CAST(length(user_ids) / 8 AS BIGINT) FROM notify_batches
+        WHERE event_id <= ? ORDER BY event_id, first_id LIMIT ?";
+    let mut entries = 0;
+    for (event_id, first_id, count) in db.fetch_all::<(i64, i64, i64), _>(sql, values![through, limit]).await? {
+        if entries < limit as u64 {
+            delete_batch(db, event_id, first_id).await?;
+            entries += count.unsigned_abs();
+        }
+    }
     let deliveries =
         "DELETE FROM notify_deliveries WHERE id IN (SELECT id FROM notify_deliveries WHERE event_id <= ? LIMIT ?)";
-    if db.execute(inbox, values![through, limit]).await? + db.execute(deliveries, values![through, limit]).await?
-        < limit as u64
-    {
+    if entries + db.execute(deliveries, values![through, limit]).await? < limit as u64 {
         db.execute("DELETE FROM notify_actors WHERE event_id <= ?", values![through]).await?;
         db.execute("DELETE FROM notify_events WHERE id <= ?", values![through]).await?;
     }
     db.fetch_number(oldest, []).await
 }
 
+async fn delete_batch(db: &mut Db, event_id: i64, first_id: i64) -> Result<()> {
+    let sql = "DELETE FROM notify_batches WHERE event_id = ? AND first_id = ? RETURNING user_ids";
+    let (user_ids,): (Vec<u8>,) = db.fetch_optional(sql, values![event_id, first_id]).await?.unwrap_or_default();
+    let keys = user_ids.as_chunks().0.iter().zip(first_id..).map(|(user, id)| values![i64::from_be_bytes(*user), id]);
+    let sql = "DELETE FROM notify_inbox
+        WHERE (user_id, id) IN (SELECT CAST(column1 AS BIGINT), CAST(column2 AS BIGINT) FROM (VALUES {rows}) AS v)";
+    db.execute_batch(sql, keys.collect()).await.map(drop)
+}
+
 pub async fn erase_user(db: &mut Db, user_id: i64) -> Result<()> {
+    let sql = "SELECT event_id, first_id FROM notify_batches
+        WHERE event_id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)";
+    for (event_id, first_id) in db.fetch_all(sql, values![user_id]).await? {
+        delete_batch(db, event_id, first_id).await?;
+    }
     for sql in [
-        "DELETE FROM notify_inbox WHERE event_id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
         "DELETE FROM notify_deliveries WHERE event_id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
         "DELETE FROM notify_events WHERE id IN (SELECT event_id FROM notify_actors WHERE user_id = ?)",
         "DELETE FROM notify_actors WHERE user_id = ?",

@@ -117,7 +117,7 @@ async fn notifications_are_deleted_after_their_lifetime() {
     publish(&daemon, "in/a", json!({"n": 1})).await;
     assert_eq!(daemon.get("status").await["modules"]["notify"]["accepted_events"], 1);
     eventually("the deletion", async || {
-        daemon.count("SELECT (SELECT count(*) FROM notify_events) + (SELECT count(*) FROM notify_inbox)").await == 0
+        daemon.count("SELECT (SELECT count(*) FROM notify_events) + (SELECT count(*) FROM notify_inbox) + (SELECT count(*) FROM notify_batches)").await == 0
     })
     .await;
 }
