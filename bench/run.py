@@ -18,7 +18,7 @@ from scenarios import ALL_PEERS, HEADLINES, PEERS, SCENARIOS, Scenario
 from servers import BENCH, OURS, RELEASE, Setup, start
 
 
-def generate(setup: Setup, name: str, scenario: Scenario, v5: bool) -> str:
+def generate(setup: Setup, name: str, scenario: Scenario) -> str:
     """Runs the generator against a fresh server, and returns what it prints."""
     generator = str(RELEASE / scenario.generator)
     arguments = scenario.arguments if name == OURS else scenario.peer_arguments or scenario.arguments
@@ -31,7 +31,7 @@ def generate(setup: Setup, name: str, scenario: Scenario, v5: bool) -> str:
     with start(setup, name, protocol, low_latency, scenario.config, scenario.setting) as server:
         target = ["--port", str(server.ports[protocol]), *server.logins.get(protocol, [])]
         if scenario.generator == "mqttload":
-            target += ["--pid", str(server.pid), "--timeout", "900", *server.options, *(["--v5"] if v5 else [])]
+            target += ["--pid", str(server.pid), "--timeout", "900", *server.options]
             target += ["--nats"] if protocol == "nats" else []
         elif scenario.generator == "mazeload":
             target = ["--pid", str(server.pid)]
@@ -42,9 +42,9 @@ def generate(setup: Setup, name: str, scenario: Scenario, v5: bool) -> str:
         return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
 
 
-def measure(setup: Setup, name: str, scenario: Scenario, v5: bool) -> dict[str, float] | None:
+def measure(setup: Setup, name: str, scenario: Scenario) -> dict[str, float] | None:
     """One run. None, with the reason on standard error, if a message went wrong."""
-    output = generate(setup, name, scenario, v5) or '{"ok": false}'
+    output = generate(setup, name, scenario) or '{"ok": false}'
     report = json.loads(output)
     if not report["ok"]:
         print(f"{name} failed `{scenario.arguments}`: {output.strip()}", file=sys.stderr)
@@ -71,7 +71,7 @@ def print_row(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def print_table(setup: Setup, scenarios: dict[str, Scenario], runs: int, v5: bool, ratios: list[chart.Row]) -> bool:
+def print_table(setup: Setup, scenarios: dict[str, Scenario], runs: int, ratios: list[chart.Row]) -> bool:
     """For scenarios of one generator. Adds to `ratios`, and returns whether all of our runs passed."""
     peers = [name for name in PEERS[next(iter(scenarios.values())).generator] if name in setup.binaries]
     print()
@@ -91,7 +91,7 @@ def print_table(setup: Setup, scenarios: dict[str, Scenario], runs: int, v5: boo
     for label, scenario in scenarios.items():
         # In turn, so that a slow spell of the machine falls on all alike.
         names = [OURS, *(peer for peer in peers if peer in scenario.peers)]
-        rounds = [{name: measure(setup, name, scenario, v5) for name in names} for _ in range(runs)]
+        rounds = [{name: measure(setup, name, scenario) for name in names} for _ in range(runs)]
         others = {name: medians([results[name] for results in rounds]) for name in names}
         ours, first = others.pop(OURS), scenario.measures.split()[0]
         rates = [(figures[first], peer) for peer, figures in others.items() if figures]
@@ -108,7 +108,6 @@ def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of: {', '.join(SCENARIOS)}")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many is shown")
-    parser.add_argument("--v5", action="store_true", help="speak MQTT 5")
     parser.add_argument("--unpinned", action="store_true", help="let server and generator use every core")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the headline ratios as SVG")
@@ -140,7 +139,7 @@ def main() -> int:
     wanted = {key: SCENARIOS[key] for key in chosen.scenarios or SCENARIOS}
     tables = [{key: it for key, it in wanted.items() if it.generator == generator} for generator in PEERS]
     ratios: list[chart.Row] = []
-    passed = [print_table(setup, scenarios, chosen.runs, chosen.v5, ratios) for scenarios in tables if scenarios]
+    passed = [print_table(setup, scenarios, chosen.runs, ratios) for scenarios in tables if scenarios]
     if chosen.chart:
         chosen.chart.write_text(chart.draw(ratios))
     return int(not all(passed))

@@ -189,13 +189,14 @@ def prepare(setup: Setup, folder: Path, setting: str) -> tuple[Setup, list[str]]
     return setup, ["--websocket"] if setting == "websocket" else []
 
 
-def peer_config(name: str, folder: Path, port: int, low_latency: bool, setting: str = "") -> str:
+def peer_config(name: str, folder: Path, port: int, low_latency: bool, setting: str = "", cores: int = 1) -> str:
     text = (BENCH / "peers" / f"{name}.conf").read_text().replace("@DIR@", str(folder)).replace("@PORT@", str(port))
     flashmq_listeners = {
         "websocket": "websockets",
         "tls": f"mqtt\nfullchain {folder}/tls.pem\nprivkey {folder}/tls.key",
     }
     text = text.replace("protocol mqtt", f"protocol {flashmq_listeners.get(setting, 'mqtt')}")
+    text = text.replace("thread_count 1", f"thread_count {cores}")
     config = folder / f"{name}.conf"
     config.write_text(text.replace("set_tcp_nodelay false", "set_tcp_nodelay true") if low_latency else text)
     return str(config)
@@ -253,7 +254,8 @@ def start(setup: Setup, name: str, protocol: str, low_latency: bool, config: str
             elif name == "valkey-server":
                 arguments = [peer_config("valkey", folder, port, False)]
             else:
-                arguments = ["-c", peer_config(name, folder, port, low_latency, setting)]
+                cores = 1 if setup.pinned else os.cpu_count() or 1
+                arguments = ["-c", peer_config(name, folder, port, low_latency, setting, cores)]
             started = running(setup, [binary, *arguments], folder, {protocol: port})
         with started as server:
             server.options += options

@@ -22,14 +22,12 @@ pub async fn start(bench: &mut Bench, count: usize) -> Value {
     bench.daemon.end(Signal::KILL);
     let ready = bench.start().await;
     tokio::time::sleep(SETTLING_TIME).await;
-    let before = bench.cpu_seconds();
-    tokio::time::sleep(IDLE_TIME).await;
-    let (cpu, memory) = (bench.cpu_seconds() - before, |key| bench.figure("status", key) / 1024.0);
+    let (cpu, memory) = (bench.cpu_share(IDLE_TIME).await, |key| bench.figure("status", key) / 1024.0);
     let report = json!({
         "ready_ms": ready,
         "rss_mib": memory("VmRSS:"),
         "anonymous_mib": memory("RssAnon:"),
-        "cpu_ms_per_s": cpu * 1e3 / IDLE_TIME.as_secs_f64(),
+        "cpu_ms_per_s": cpu * 1e3,
     });
     assert_eq!(bench.daemon.get("status").await["retained_messages"], count / 3);
     report

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub enum Work {
     /// Jobs are sent as fast as they are taken in, with the checkpoints that this brings
     Fill,
-    /// A queue is purged, and two seconds of deleting follow
+    /// A queue is purged, until the writer has deleted its jobs
     Purge,
     Backup,
     /// Ten messages go to this many offline sessions
@@ -77,10 +77,15 @@ async fn prepare(daemon: &Target, work: Work, count: usize) {
 async fn perform(bench: &Bench, work: Work, count: usize) {
     let daemon = &bench.daemon;
     match work {
-        Work::Fill => fill(daemon, count, |_| "$queue/jobs".into()).await,
+        Work::Fill => {
+            fill(daemon, count, |_| "$queue/jobs".into()).await;
+            assert_eq!(daemon.get("queues/jobs").await["depth"], count);
+        }
         Work::Purge => {
             daemon.queue("jobs").call("DELETE", "/jobs", ()).await.ok();
-            tokio::time::sleep(Duration::from_secs(2)).await;
+            // The probes alone use a fraction of this.
+            while bench.cpu_share(Duration::from_millis(100)).await > 0.5 {}
+            assert!(daemon.queue("jobs").peek().await.is_empty());
         }
         Work::Backup => {
             bench.move_to(0);
@@ -92,7 +97,9 @@ async fn perform(bench: &Bench, work: Work, count: usize) {
             for number in 0..10 {
                 publisher.publish(message("all", number.to_string(), 1)).await;
             }
-            assert_eq!(daemon.mqtt("s0").stored().connect().await.receive_texts(10).await[9], "9");
+            for number in [0, count / 2, count - 1] {
+                assert_eq!(daemon.mqtt(&format!("s{number}")).stored().connect().await.receive_texts(10).await[9], "9");
+            }
         }
         Work::Inboxes => {
             // Recipients are served in the order of their ids.

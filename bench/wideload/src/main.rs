@@ -1,4 +1,4 @@
-//! Times what spans modules, interfaces and restarts, on a daemon of its own. A wrong answer is a panic.
+//! Times what spans modules, interfaces and restarts, on a daemon of its own. An answer that it finds wrong is a panic.
 
 mod costs;
 mod heavy;
@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand};
 use messaging_testkit::mqtt::message;
 use messaging_testkit::{Process, Target};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const CONFIG: &str = "
 queue.queues.jobs = {}
@@ -69,6 +69,12 @@ impl Bench {
     fn figure(&self, file: &str, key: &str) -> f64 {
         let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.daemon.pid())).unwrap();
         text.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    async fn cpu_share(&self, time: Duration) -> f64 {
+        let before = self.cpu_seconds();
+        tokio::time::sleep(time).await;
+        (self.cpu_seconds() - before) / time.as_secs_f64()
     }
 
     /// To the hundredth.

@@ -9,6 +9,7 @@ use crate::listen::Listener;
 use crate::module::Built;
 use crate::retained::Retained;
 use crate::store::{self, IdempotencyKeys, Keepers, Location, Runner, Store, Vacuum};
+use crate::transfer::Transfers;
 use crate::{Context, Setup, http};
 use anyhow::{Context as _, bail};
 use arc_swap::ArcSwap;
@@ -62,7 +63,8 @@ impl Daemon {
             auth: Auth::new(roles, plan.jwt.map(|verifier| JwtLogins { verifier, store: store.clone() })),
             store,
             budget,
-            transfers: Default::default(),
+            transfers: Transfers::new(plan.config.limits.all_transfers.bytes()),
+            answers: Default::default(),
             config: ArcSwap::from_pointee(plan.config),
             tls: Default::default(),
             reload_warning: Default::default(),
@@ -72,7 +74,6 @@ impl Daemon {
         });
 
         plan.tls.into_iter().for_each(|identity| context.tls.replace(identity));
-        context.transfers.resize(context.config().limits.all_transfers.bytes());
         context.bus.routes_mut().reserved = plan.prefixes;
         let mut setup = Setup { context: context.clone(), keepers: Keepers::default() };
         context.cluster.iter().for_each(|cluster| setup.add_keeper(Members::new(cluster.clone())));

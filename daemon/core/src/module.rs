@@ -1,15 +1,16 @@
 //! The trait that every module implements, and what the core gives it.
 
+use crate::StoreError;
 use crate::auth::{Auth, Grant};
 use crate::bus::{Budget, Bus, Courier, Envelope, Message, Owner, Qos};
 use crate::cluster::Cluster;
 use crate::config::{Addresses, Config, HTTP, Port, Review, Table};
+use crate::http::Answers;
 use crate::listen::Listener;
 use crate::metrics::Metrics;
 use crate::store::{Keeper, Keepers, Store, Urgency};
 use crate::tls::Tls;
 use crate::transfer::Transfers;
-use crate::{Refusal, RefusalKind, StoreError};
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ pub struct Context {
     pub auth: Auth,
     pub budget: Arc<Budget>,
     pub transfers: Arc<Transfers>,
+    pub(crate) answers: Answers,
     pub cluster: Option<Cluster>,
     /// The daemon waits for these tasks before it closes the store.
     pub tasks: TaskTracker,
@@ -96,14 +98,6 @@ impl Context {
         if let Some(cluster) = &self.cluster {
             Box::pin(cluster.settle()).await;
         }
-    }
-
-    /// Refuses a new subscription once the live ones and `stored_bytes` of others are at the limit.
-    pub fn check_subscription_room(&self, stored_bytes: usize) -> Result<(), Refusal> {
-        if self.bus.routes().live_bytes() + stored_bytes >= self.config().limits.all_subscriptions.bytes() {
-            return Err(Refusal::new(RefusalKind::Full, "the daemon's subscriptions fill `limits.all_subscriptions`"));
-        }
-        Ok(())
     }
 
     /// Why stored writes are being turned away, if they are.

@@ -1,4 +1,4 @@
-//! The bound on the memory of large requests and answers that are under way, for all connections together.
+//! The bound on the memory of large requests that are still arriving, for all connections together.
 
 use crate::{Refusal, RefusalKind};
 use std::sync::Arc;
@@ -8,13 +8,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub const OWN_BYTES: usize = 128 << 10;
 
 /// `limits.all_transfers`.
-#[derive(Default)]
 pub struct Transfers {
     total: AtomicUsize,
     lent: AtomicUsize,
 }
 
 impl Transfers {
+    pub fn new(total: usize) -> Arc<Self> {
+        Arc::new(Transfers { total: total.into(), lent: 0.into() })
+    }
+
     pub(crate) fn resize(&self, total: usize) {
         self.total.store(total, Ordering::Relaxed);
     }

@@ -36,6 +36,11 @@ pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {
     .await;
 }
 
+/// `TEST_BINARY` names another build than the test's own, such as the one that is timed.
+pub fn chosen_binary(own: &'static str) -> &'static str {
+    std::env::var("TEST_BINARY").map_or(own, |path| path.leak())
+}
+
 /// A configuration with a data folder beside it and free ports, plus `extra`, whose keys must be dotted
 /// where they add to `http` or `mqtt`.
 fn configuration(with_mqtt: bool, extra: &str) -> String {

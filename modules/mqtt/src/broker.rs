@@ -5,7 +5,6 @@ use crate::bridge::Bridge;
 use crate::client::Client;
 use crate::codec::{Fault, Reason};
 use crate::live_groups::LiveGroups;
-use crate::sessions::StoredRoutes;
 use crate::sessions::{Cap, Sessions};
 use crate::statistics::Statistics;
 use arc_swap::ArcSwap;
@@ -13,17 +12,21 @@ use dashmap::DashMap;
 use messaging_core::Context;
 use messaging_core::auth::{Action, LoginError, Principal};
 use messaging_core::store::Urgency;
+use messaging_core::transfer::Transfers;
 use serde_json::json;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+const LARGE_CONNECTS_BYTES: usize = 16 << 20;
+
 pub struct Broker {
     pub(crate) context: Arc<Context>,
     pub(crate) config: ArcSwap<Config>,
     clients: DashMap<Name, Arc<Client>>,
-    pub(crate) stored_routes: Arc<StoredRoutes>,
+    /// Clients without a login have a bound of their own, so that they cannot use up the others'.
+    pub(crate) large_connects: Arc<Transfers>,
     pub(crate) live_groups: LiveGroups,
     pub(crate) statistics: Statistics,
     pub(crate) bridges: Vec<Arc<Bridge>>,
@@ -52,12 +55,12 @@ pub fn shutting_down() -> Fault {
 }
 
 impl Broker {
-    pub(crate) fn new(context: Arc<Context>, mut config: Config, stored_routes: Arc<StoredRoutes>) -> Self {
+    pub(crate) fn new(context: Arc<Context>, mut config: Config) -> Self {
         let bridges =
             std::mem::take(&mut config.bridges).into_iter().map(|(name, table)| Bridge::new(name, table)).collect();
         let ((clients, statistics), live_groups) = (Default::default(), LiveGroups::new(&context));
         Broker {
-            stored_routes,
+            large_connects: Transfers::new(LARGE_CONNECTS_BYTES),
             context,
             config: ArcSwap::from_pointee(config),
             clients,

@@ -46,7 +46,7 @@ impl Module for Broker {
     fn build(config: Config, setup: &mut Setup) -> Arc<Self> {
         let routes = Arc::new(StoredRoutes::default());
         setup.context.bus.set_interest(Self::NAME, Some(routes.clone()));
-        let broker = Broker::new(setup.context.clone(), config, routes.clone());
+        let broker = Broker::new(setup.context.clone(), config);
         setup.add_keeper(Sessions::new(setup.context.auth.clone(), routes, broker.cap()));
         bridge::join(&broker.bridges, setup);
         let broker = Arc::new(broker);

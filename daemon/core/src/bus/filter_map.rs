@@ -176,7 +176,7 @@ impl<T> Node<T> {
 }
 
 /// About the bytes of a filter's entry, with its subscriber's record of it. Only the first pays for the way there.
-fn cost(filter: &str, is_first: bool) -> usize {
+pub(super) fn cost(filter: &str, is_first: bool) -> usize {
     let levels = if is_first && topic::has_wildcard(filter) { filter.split('/').count() } else { 0 };
     128 + filter.len() + 160 * levels
 }

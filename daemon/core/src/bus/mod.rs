@@ -7,6 +7,7 @@ mod log_feed;
 mod message;
 mod owner;
 pub mod properties;
+mod room;
 mod routes;
 mod timeline;
 
@@ -16,13 +17,14 @@ pub use filter_map::{Entry, FilterMap, Matched, Matches, Options};
 pub use log_feed::{Log, LogFeed};
 pub use message::{Envelope, MAX_HOPS, Message, Qos};
 pub use owner::{Ask, Feed, Owner, Served, Setback};
+pub use room::Reservation;
 pub use routes::{Interest, Routes, Subscriber};
 pub use timeline::{Timeline, TimelineEntry, TimelineReader};
 
 use crate::auth::Principal;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 /// Statistics. Only the daemon publishes there.
 pub const STATISTICS_PREFIX: &str = "$SYS";
@@ -44,6 +46,7 @@ pub struct Bus(Arc<Shared>);
 struct Shared {
     routes: RwLock<Routes>,
     last_key: AtomicI64,
+    reserved_bytes: AtomicUsize,
 }
 
 impl Bus {

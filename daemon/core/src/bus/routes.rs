@@ -20,6 +20,11 @@ pub trait Subscriber: Send + Sync {
 pub trait Interest: Send + Sync {
     /// The answer may depend on the topic, the QoS and the retain flag only. It must not wait, nor call the bus.
     fn keeps(&self, message: &Message<'_>) -> bool;
+
+    /// What it holds for clients' subscriptions, which counts against `limits.all_subscriptions`.
+    fn bytes(&self) -> usize {
+        0
+    }
 }
 
 impl<T: Send + Sync> Interest for FilterMap<T> {
@@ -120,8 +125,8 @@ impl Routes {
         reader.may(Action::Subscribe, topic) && self.prefix(topic).is_none_or(|p| p.owner.may_read(reader, topic))
     }
 
-    pub(crate) fn live_bytes(&self) -> usize {
-        self.live.bytes()
+    pub(super) fn bytes(&self) -> usize {
+        self.live.bytes() + self.interests.iter().map(|(_, interest)| interest.bytes()).sum::<usize>()
     }
 
     pub fn has_live_subscriber(&self, topic: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Who is calling.
 
-use super::bodies::Upload;
+use super::upload::Upload;
 use super::{Problem, session};
 use crate::auth::{self, LoginError, Principal};
 use crate::listen::Peer;

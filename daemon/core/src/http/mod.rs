@@ -1,6 +1,6 @@
 //! The HTTP server, the core's routes, and the pieces that modules build theirs from.
 
-mod bodies;
+mod answers;
 mod caller;
 mod extract;
 mod import;
@@ -17,9 +17,11 @@ mod status;
 pub mod stream;
 mod subscribe;
 mod tokens;
+mod upload;
 mod users;
 mod whose;
 
+pub(crate) use answers::Answers;
 pub use caller::{Admin, Caller, Connection};
 pub use extract::{
     Body, JsonBody, OpenBody, Path, Query, check_json_size, parse_json, parse_json_around, present, wait_time,
@@ -113,7 +115,7 @@ pub fn serve_router(context: &Arc<Context>, listener: Listener, router: Router) 
 }
 
 async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream, peer: Peer) {
-    let upload = Arc::new(Mutex::new(bodies::Upload { transfer: context.transfers.begin(), is_unread: false }));
+    let upload = Arc::new(Mutex::new(upload::Upload { transfer: context.transfers.begin(), is_unread: false }));
     let (own, too_slow) = (&Connection { context: context.clone(), peer, upload }, &CancellationToken::new());
     let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
         own.upload.lock().is_unread = !request.body().is_end_stream();
@@ -138,7 +140,8 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
                 Err(problem) => problem.into_response(),
             };
             own.end_upload(&mut answer);
-            Ok::<_, Infallible>(own.hold_answer(answer, too_slow).await)
+            let limit = context.config().limits.all_transfers.bytes();
+            Ok::<_, Infallible>(context.answers.hold(answer, limit, too_slow).await)
         })
     });
     let mut builder = http1::Builder::new();
@@ -146,7 +149,9 @@ async fn serve_connection(context: Arc<Context>, router: Router, stream: Stream,
     let mut connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
     let result = match context.stopping.run_until_cancelled(too_slow.run_until_cancelled(&mut connection)).await {
         Some(Some(result)) => result,
-        Some(None) => return tracing::warn!(address = %peer.address, "an HTTP answer was read too slowly"),
+        Some(None) => {
+            return tracing::warn!(address = %peer.address, "an unread HTTP answer was cut off at `limits.all_transfers`");
+        }
         None => {
             Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await

@@ -4,7 +4,7 @@ use super::stream::{self, Events, Source};
 use super::{Caller, Problem, Query};
 use crate::auth::Principal;
 use crate::bus::properties::{self, Property};
-use crate::bus::{Allowance, Envelope, Matched, Message, Options, Qos, Routes, Subscriber};
+use crate::bus::{Allowance, Envelope, Matched, Message, Options, Qos, Reservation, Routes, Subscriber};
 use crate::{Context, retained};
 use async_trait::async_trait;
 use axum::extract::State;
@@ -102,7 +102,8 @@ async fn subscribe(
         return Err(Problem::invalid(format!("give 1 to {MAX_FILTERS} filters, as in ?filter=sensors/%23")));
     }
     filters.iter().try_for_each(|filter| Routes::check_subscribe(&caller.principal, filter))?;
-    context.check_subscription_room(0)?;
+    let mut room = Reservation::new(&context);
+    filters.iter().try_for_each(|filter| room.add(filter, false))?;
 
     let allowance = Allowance::new(context.budget.clone());
     let queue = Queue { messages: VecDeque::new(), bytes: 0, allowance, dropped: 0, overflowed: false };

@@ -12,5 +12,5 @@ use messaging_testkit::Process;
 const BINARY: &str = env!("CARGO_BIN_EXE_messagingd");
 
 async fn start(extra: &str) -> Process {
-    Process::start(BINARY, extra).await
+    Process::start(messaging_testkit::chosen_binary(BINARY), extra).await
 }

@@ -69,7 +69,7 @@ async fn unfinished_input_and_unread_answers_share_one_bound() {
 }
 
 #[tokio::test]
-async fn a_refusal_names_the_bound_and_strangers_get_no_share_of_it() {
+async fn a_refusal_names_the_bound_and_open_routes_get_no_share_of_it() {
     let daemon = start("limits.all_transfers = '1MiB'").await;
     for path in ["session", "chat/hooks/x"] {
         daemon.call("POST", path, "x".repeat(140_000)).await.refused(413, "without a login");
@@ -83,6 +83,20 @@ async fn a_refusal_names_the_bound_and_strangers_get_no_share_of_it() {
     let mut client = daemon.mqtt("").connect().await;
     client.send(message("a", large.repeat(4), 1)).await;
     assert_eq!(client.closed().await, 0x97);
+}
+
+#[tokio::test]
+async fn neither_unfinished_logins_nor_unread_answers_keep_a_large_job_from_its_worker() {
+    let daemon = start("limits.all_transfers = '1MiB'\nmqtt.connect_timeout = '1h'").await;
+    let (queue, mut sockets) = (daemon.queue("jobs"), Vec::new());
+    daemon.call("POST", "topics/posts/posts", json!({"text": "x".repeat(LARGE)})).await.ok();
+    for _ in 0..10 {
+        sockets.push(connect_and_send(&daemon, "mqtt", &[&[0x10, 0xff, 0xff, 0x1f], &[0; 500_000]]).await);
+    }
+    sockets.push(connect_and_send(&daemon, "http", &[&head(&daemon, "GET /api/v1/topics/posts/posts", 0)]).await);
+    sockets.last_mut().unwrap().read_u8().await.unwrap();
+    queue.send(&[&"x".repeat(900_000)]).await;
+    assert_eq!(queue.take(1).await[0]["attempt"], 1);
 }
 
 #[tokio::test]
@@ -114,4 +128,16 @@ async fn the_subscriptions_of_offline_sessions_share_one_bound_through_a_restart
     assert_eq!((subscribe(&daemon, "e").await, subscribe(&daemon, "a").await), (0x97, 1));
     daemon.call("DELETE", "mqtt/sessions/b", ()).await.ok();
     assert_eq!(subscribe(&daemon, "e").await, 1);
+    daemon.call("GET", "subscribe?filter=a", ()).await.refused(429, "limits.all_subscriptions");
+}
+
+#[tokio::test]
+async fn the_filters_of_one_packet_count_against_the_bound_before_they_are_stored() {
+    let daemon = start("limits.all_subscriptions = '100KiB'").await;
+    let mut client = daemon.mqtt("wide").stored().connect().await;
+    let filters =
+        (0..100).map(|number| (format!("{number}{}", "/+".repeat(199)).as_str().try_into().unwrap(), options(1)));
+    client.send(Subscribe::new(pid(1), filters.collect())).await;
+    let Some(Packet::Suback(answer)) = client.next().await else { panic!("no SUBACK came") };
+    assert_eq!(answer.topics.iter().filter(|&&code| code as u8 == 1).count(), 2);
 }

@@ -11,9 +11,8 @@ mod strain;
 mod upgrades;
 mod ways;
 
-/// `TEST_BINARY` names another build, such as the one that is timed.
 fn binary() -> &'static str {
-    std::env::var("TEST_BINARY").map_or(env!("CARGO_BIN_EXE_messagingd"), |path| path.leak())
+    messaging_testkit::chosen_binary(env!("CARGO_BIN_EXE_messagingd"))
 }
 
 /// A number from the environment, for a longer run than usual.

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 /// Room for a will, a user name and a password of the largest size. It bounds what is held before a login.
-pub const MAX_CONNECT_BYTES: usize = 512 << 10;
+const MAX_CONNECT_BYTES: usize = 512 << 10;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 /// How long another node gets to put a session away, with all that its client had sent.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -105,7 +105,6 @@ async fn admit<S: Stream>(
     broker.register(&connection.client).await;
     match connection.open_session(&connect).await {
         Ok(session_present) => {
-            socket.stream.admit();
             socket.send(connection.welcome(&connect, session_present));
         }
         Err(error) => {
@@ -147,7 +146,7 @@ async fn read_connect<S: Stream>(broker: &Broker, socket: &mut Socket<S>) -> Res
     poll_fn(|cx| {
         let read = socket.read(cx, take);
         has_begun |= read.bytes > 0;
-        socket.account(&broker.context.transfers)?;
+        socket.account(&broker.large_connects)?;
         match (read.value.transpose()?.flatten(), read.more) {
             (Some(packet), _) => return Poll::Ready(Ok(Some(packet))),
             (None, Poll::Ready(Err(_))) if !has_begun => return Poll::Ready(Ok(None)),

@@ -16,12 +16,9 @@ thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    /// The client has logged in, so the transport may buffer whole packets for it.
-    fn admit(&mut self) {}
-}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
-impl Stream for messaging_core::listen::Stream {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 pub struct Socket<S> {
     pub stream: S,

@@ -10,7 +10,7 @@ use crate::sessions::{Sessions, StoredSubscription};
 use compact_str::CompactString;
 use foldhash::HashMap;
 use messaging_core::auth::{Action, Reach};
-use messaging_core::bus::{Ask, Feed, Owner, Qos, Routes, STATISTICS_PREFIX};
+use messaging_core::bus::{Ask, Feed, Owner, Qos, Reservation, Routes, STATISTICS_PREFIX};
 use messaging_core::{Error, topic};
 use std::sync::Arc;
 
@@ -52,12 +52,13 @@ impl Changes {
 impl Connection {
     pub(super) async fn change_subscriptions(&mut self, requests: Vec<Request>) -> Result<(), Error> {
         let (mut changes, mut replies, dialect) = (Changes::default(), Vec::new(), self.client.dialect);
+        let mut room = Reservation::new(&self.broker.context);
         for request in requests {
             match request {
                 Request::Subscribe(Subscribe { packet_id, filters }) => {
                     let mut results = Vec::new();
                     for (filter, options) in filters {
-                        results.push(self.grant(&mut changes, filter, options).await?);
+                        results.push(self.grant(&mut changes, &mut room, filter, options).await?);
                     }
                     if let Some(fault) = results.iter().find_map(|result| result.as_ref().err()) {
                         self.log_refusal("subscription", fault.cause());
@@ -113,6 +114,7 @@ impl Connection {
     async fn grant(
         &mut self,
         changes: &mut Changes,
+        room: &mut Reservation,
         filter: CompactString,
         mut options: SubscribeOptions,
     ) -> Result<Result<Qos, Fault>, Error> {
@@ -120,6 +122,9 @@ impl Connection {
         let added = if existed { 0 } else { filter::weight(&filter) };
         if let Err(fault) = self.check_filter(&filter, added) {
             return Ok(Err(fault));
+        }
+        if !existed && let Err(refusal) = room.add(&filter, self.is_stored(&filter)) {
+            return Ok(Err(refusal.into()));
         }
         if self.client.is_bridge && !filter::is_shared(&filter) {
             (options.delivery.no_local, options.delivery.retain_as_published) = (true, true);
@@ -169,9 +174,7 @@ impl Connection {
         if self.is_stored(filter) {
             topic::check_storable(filter, "a stored or shared filter")?;
         }
-        if added > 0 {
-            self.broker.context.check_subscription_room(self.broker.stored_routes.bytes())?;
-        }
+
         let limit = self.config.max_subscriptions.get();
         if added > 0 && self.subscription_weight.saturating_add(added) > limit {
             return Err(Fault::new(

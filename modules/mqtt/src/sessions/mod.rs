@@ -43,12 +43,6 @@ type Reader = Option<Arc<Principal>>;
 #[derive(Default)]
 pub struct StoredRoutes(RwLock<FilterMap<Reader>>);
 
-impl StoredRoutes {
-    pub fn bytes(&self) -> usize {
-        self.0.read().bytes()
-    }
-}
-
 fn may_read(entry: &Entry<Reader>, topic: &str) -> bool {
     entry.value.as_ref().is_none_or(|reader| reader.may(Action::Subscribe, topic))
 }
@@ -57,6 +51,10 @@ impl Interest for StoredRoutes {
     fn keeps(&self, message: &Message<'_>) -> bool {
         let keeps = |entry: &Entry<Reader>| entry.options.qos > Qos::AtMostOnce && may_read(entry, message.topic);
         message.qos > Qos::AtMostOnce && self.0.read().any(message.topic, keeps)
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.read().bytes()
     }
 }
 

@@ -45,10 +45,16 @@ async fn only_a_listed_origin_opens_one_from_elsewhere() {
 }
 
 #[tokio::test]
-async fn a_large_frame_before_the_login_is_not_buffered() {
-    let daemon = start_alone("mqtt.connect_timeout = '1h'").await;
+async fn a_ping_is_answered_and_a_large_frame_counts_once_against_the_bound() {
+    let daemon = start_alone("limits.all_transfers = '1MiB'").await;
     let mut socket = open(&daemon, &format!("http://{}", daemon.address("http"))).await.unwrap();
-    let connect = Packet::from(daemon.mqtt("web").packet).encode().unwrap();
-    let _ = socket.send(Message::binary([connect.as_ref(), &[0xc0, 0].repeat(1 << 20)].concat())).await;
-    assert!(!matches!(patiently("the end", socket.next()).await, Some(Ok(Message::Binary(_)))));
+    let mut reader = daemon.mqtt("reader").subscribed("a", 0).await;
+    socket.send(Message::Ping("there?".into())).await.unwrap();
+    assert_eq!(patiently("a pong", socket.next()).await.unwrap().unwrap(), Message::Pong("there?".into()));
+    let packets: [Packet; 2] = [daemon.mqtt("web").packet.into(), message("a", vec![7; 9 << 20], 0).into()];
+    socket
+        .send(Message::binary(packets.map(|packet| packet.encode().unwrap().as_ref().to_vec()).concat()))
+        .await
+        .unwrap();
+    assert_eq!(reader.receive().await.payload.len(), 9 << 20);
 }

@@ -9,7 +9,7 @@ use axum::http::{HeaderValue, header};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use messaging_core::auth::Action;
-use messaging_core::http::{Body, Caller, Connection};
+use messaging_core::http::{Body, Caller, Connection, OpenBody};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -158,7 +158,10 @@ impl Call {
             .get::<Connection>()
             .cloned()
             .map(|connection| request.extensions_mut().insert(connection));
-        Ok(Body::from_request(request, &()).await?.0)
+        Ok(match self.caller {
+            Some(_) => Body::from_request(request, &()).await?.0,
+            None => OpenBody::from_request(request, &()).await?.0,
+        })
     }
 
     /// The server's address as this caller knows it.
