@@ -1,6 +1,6 @@
 //! Mixed traffic with churn. `MINUTES` says for how long.
 
-use crate::ways::{self, Collector, Sender, WAYS};
+use crate::ways::{self, Collector, Sender, WAYS, Way};
 use crate::{binary, setting};
 use messaging_testkit::mqtt::*;
 use messaging_testkit::{Process, Target};
@@ -43,14 +43,20 @@ fn figures(daemon: &Process) -> [u64; 4] {
 #[tokio::test]
 #[ignore = "it takes 30 minutes"]
 async fn memory_descriptors_and_files_level_off() {
-    let daemon = Process::start(binary(), &format!("{LIFETIMES}{}", ways::CONFIG)).await;
+    let config = ways::CONFIG.replace("jobs = {}", "jobs = { deduplication_window = '20s' }");
+    let daemon = Process::start(binary(), &format!("{LIFETIMES}{config}")).await;
     ways::prepare(&daemon).await;
+    let follower = daemon.call("POST", "users/follower/tokens", ()).await.ok()["token"].as_str().unwrap().to_owned();
     daemon.call("PUT", "chat/rooms/room", json!({"retention": 20})).await.ok();
     let (interval, start) = (Duration::from_secs(60 * setting("MINUTES", 30)) / SAMPLES, Instant::now());
     let (mut collector, mut samples, mut number) = (Collector::default(), Vec::new(), 0);
     while samples.len() < SAMPLES as usize {
+        // A feed lasts as long as its author's account.
+        let mut author = Target::clone(&daemon);
+        author.admin_token = daemon.add_user("author", "admin").await;
+        daemon.call_as(&follower, "POST", "feed/events", json!({"type": "follow", "to": "author"})).await.ok();
         for (way, places) in WAYS {
-            let mut sender = Sender::new(&daemon, way).await;
+            let mut sender = Sender::new(if way == Way::Feed { &author } else { &daemon }, way).await;
             for number in number..number + 20 {
                 assert!(sender.send(number).await, "{way:?}");
             }
@@ -58,10 +64,10 @@ async fn memory_descriptors_and_files_level_off() {
                 assert!(collector.collect(&daemon, place).await.into_iter().eq(number..number + 20), "{place:?}");
             }
         }
-        // Statuses stay until they are removed.
-        for status in messaging_testkit::jobs::items(daemon.get("feed/statuses").await) {
+        for status in &messaging_testkit::jobs::items(author.get("feed/statuses").await)[..10] {
             daemon.call("DELETE", &format!("feed/events/{}", status["id"]), ()).await.ok();
         }
+        daemon.call("DELETE", "users/author", ()).await.ok();
         for number in number..number + 3 {
             churn(&daemon, &format!("user{number}")).await;
         }
