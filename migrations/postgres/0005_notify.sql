@@ -25,14 +25,7 @@ CREATE TABLE notify_inbox (
     state BIGINT NOT NULL, -- 0 unread, 1 read, 2 dismissed
     PRIMARY KEY (user_id, id)
 );
-
--- Finds an event's inbox entries, at a fraction of what an index on them costs a wide event.
-CREATE TABLE notify_batches (
-    event_id BIGINT NOT NULL,
-    first_id BIGINT NOT NULL, -- of the entries, whose ids follow each other
-    user_ids BYTEA NOT NULL, -- 8 bytes for each entry
-    PRIMARY KEY (event_id, first_id)
-);
+CREATE INDEX notify_inbox_by_event ON notify_inbox (event_id, user_id);
 
 CREATE TABLE notify_deliveries (
     id BIGINT PRIMARY KEY,

@@ -25,14 +25,7 @@ CREATE TABLE notify_inbox (
     state INTEGER NOT NULL, -- 0 unread, 1 read, 2 dismissed
     PRIMARY KEY (user_id, id)
 ) STRICT, WITHOUT ROWID;
-
--- Finds an event's inbox entries, at a fraction of what an index on them costs a wide event.
-CREATE TABLE notify_batches (
-    event_id INTEGER NOT NULL,
-    first_id INTEGER NOT NULL, -- of the entries, whose ids follow each other
-    user_ids BLOB NOT NULL, -- 8 bytes for each entry
-    PRIMARY KEY (event_id, first_id)
-) STRICT;
+CREATE INDEX notify_inbox_by_event ON notify_inbox (event_id, user_id);
 
 CREATE TABLE notify_deliveries (
     id INTEGER PRIMARY KEY,

@@ -38,7 +38,8 @@ pub(super) const MIGRATIONS: &[Migrations] = migrations![
     "0006_relay",
     "0007_bridges",
     "0008_sessions",
-    "0009_cluster"
+    "0009_cluster",
+    "0010_inbox_batches"
 ];
 
 /// Where the data is.
